@@ -1,0 +1,3 @@
+from lowdim.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,5 @@
+"""NumPy with Numba kernels."""
+
+from lowdim.backends.cpu.backend import CpuBackend
+
+__all__ = ["CpuBackend"]

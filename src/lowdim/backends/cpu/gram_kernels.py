@@ -1,0 +1,129 @@
+"""Numba kernels that make tiles of a Gram matrix and multiply by them.
+
+Their portable twins in `Backend` state what each computes.
+"""
+
+from lowdim.backends.cpu.exponential import exp_less
+from lowdim.backends.cpu.jit import kernel
+from lowdim.backends.cpu.lanes import at_most, entry, lane_count, load, store, with_sign, zeros
+from lowdim.backends.precision import Array
+
+#: Bytes in a vector along a tile's row, and in one across the block of vectors.
+ROW_BYTES = 64
+BLOCK_BYTES = 32
+
+
+@kernel("in2 in2 out2 bool bool real real")
+def distance_tile(
+    left: Array, right: Array, out: Array, absolute: bool, decay: bool, gamma: float, offset: float
+) -> None:
+    """Four rows by one vector at a time. `left` and `right` are features by rows, padded."""
+    zero = zeros(out, ROW_BYTES)
+    step = lane_count(zero)
+    height, width = out.shape
+    rate, less = zero - gamma, zero + offset
+    for i in range(0, height, 4):
+        for j in range(0, width, step):
+            s0 = s1 = s2 = s3 = zero
+            # A loop each: with the test inside, LLVM computes both sums.
+            for feature in range(left.shape[0] if absolute else 0):
+                y = load(zero, right, feature, j, step)
+                s0 = s0 + with_sign(y - entry(left, feature, i), 1.0)
+                s1 = s1 + with_sign(y - entry(left, feature, i + 1), 1.0)
+                s2 = s2 + with_sign(y - entry(left, feature, i + 2), 1.0)
+                s3 = s3 + with_sign(y - entry(left, feature, i + 3), 1.0)
+            for feature in range(0 if absolute else left.shape[0]):
+                y = load(zero, right, feature, j, step)
+                d0, d1 = y - entry(left, feature, i), y - entry(left, feature, i + 1)
+                d2, d3 = y - entry(left, feature, i + 2), y - entry(left, feature, i + 3)
+                s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
+            if decay:
+                s0, s1 = exp_less(s0 * rate, less), exp_less(s1 * rate, less)
+                s2, s3 = exp_less(s2 * rate, less), exp_less(s3 * rate, less)
+            # Rows past the end land on the last row, and are overwritten by it.
+            store(s3, out, min(i + 3, height - 1), j, width - j)
+            store(s2, out, min(i + 2, height - 1), j, width - j)
+            store(s1, out, min(i + 1, height - 1), j, width - j)
+            store(s0, out, i, j, width - j)
+
+
+@kernel("out2 real in1 in2 real")
+def exp_tile(
+    tile: Array, scale: float, row_terms: Array, column_terms: Array, offset: float
+) -> None:
+    zero = zeros(tile, ROW_BYTES)
+    height, width = tile.shape
+    less = zero + offset
+    for i in range(height):
+        row_term = row_terms[i]
+        for j in range(0, width, lane_count(zero)):
+            terms = load(zero, column_terms, 0, j, width - j) + row_term
+            exponent = load(zero, tile, i, j, width - j) * scale - terms
+            store(exp_less(at_most(exponent, 0.0), less), tile, i, j, width - j)
+
+
+@kernel("out2 real real")
+def tanh_tile(tile: Array, gamma: float, coef0: float) -> None:
+    """|tanh x| = -m / (2 + m), with m = expm1(-2 |x|)."""
+    zero = zeros(tile, ROW_BYTES)
+    height, width = tile.shape
+    for i in range(height):
+        for j in range(0, width, lane_count(zero)):
+            x = load(zero, tile, i, j, width - j) * gamma + coef0
+            m = exp_less(with_sign(x + x, -1.0), zero + 1.0)
+            store(with_sign(m / (m + 2.0), x), tile, i, j, width - j)
+
+
+@kernel("out2 real real int")
+def power_tile(tile: Array, gamma: float, coef0: float, degree: int) -> None:
+    zero = zeros(tile, ROW_BYTES)
+    height, width = tile.shape
+    for i in range(height):
+        for j in range(0, width, lane_count(zero)):
+            base = load(zero, tile, i, j, width - j) * gamma + coef0
+            power = zero + 1.0
+            for _ in range(degree):
+                power = power * base
+            store(power, tile, i, j, width - j)
+
+
+@kernel("in2 in2 out2 bool in2 out2")
+def add_products(
+    tile: Array, right: Array, row_total: Array, both: bool, left: Array, column_total: Array
+) -> None:
+    """Both products from one reading of the tile, six rows at a time.
+
+    BLAS would repack the tile for each, which costs as much as a narrow product itself.
+    """
+    zero = zeros(tile, BLOCK_BYTES)
+    step = lane_count(zero)
+    height, width = tile.shape
+    last = height - 1
+    for i in range(0, height, 6):
+        i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        i4, i5 = min(i + 4, last), min(i + 5, last)
+        for c in range(0, right.shape[1], step):
+            # Rows past the end repeat the last one, and count zero lanes.
+            lanes = (height - i) * step
+            v0 = v1 = v2 = v3 = v4 = v5 = zero
+            if both:
+                v0 = load(zero, left, i, c, step)
+                v1 = load(zero, left, i1, c, lanes - step)
+                v2 = load(zero, left, i2, c, lanes - 2 * step)
+                v3 = load(zero, left, i3, c, lanes - 3 * step)
+                v4 = load(zero, left, i4, c, lanes - 4 * step)
+                v5 = load(zero, left, i5, c, lanes - 5 * step)
+            s0 = s1 = s2 = s3 = s4 = s5 = zero
+            for j in range(width):
+                t0, t1, t2 = entry(tile, i, j), entry(tile, i1, j), entry(tile, i2, j)
+                t3, t4, t5 = entry(tile, i3, j), entry(tile, i4, j), entry(tile, i5, j)
+                u = load(zero, right, j, c, step)
+                s0, s1, s2 = s0 + u * t0, s1 + u * t1, s2 + u * t2
+                s3, s4, s5 = s3 + u * t3, s4 + u * t4, s5 + u * t5
+                if both:
+                    w = load(zero, column_total, j, c, step) + v0 * t0 + v1 * t1 + v2 * t2
+                    store(w + v3 * t3 + v4 * t4 + v5 * t5, column_total, j, c, step)
+            for row, total in enumerate((s0, s1, s2, s3, s4, s5)):
+                if i + row < height:
+                    total = total + load(zero, row_total, i + row, c, step)
+                    store(total, row_total, i + row, c, step)

@@ -1,0 +1,49 @@
+"""Compiling kernels: on first use, once for each precision, cached on disk where that can be."""
+
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba import types
+
+
+def _argument_type(word: str, real: Any) -> Any:
+    """In "in2 out1:f8 real", arrays are read or written, with their rank and fixed dtype."""
+    kind, _, dtype = word.partition(":")
+    scalars = {"real": real, "int": types.int64, "bool": types.boolean}
+    if kind in scalars:
+        return scalars[kind]
+    # Any layout, so that views, Fortran order and read-only input share one compilation.
+    element = getattr(types, dtype) if dtype else real
+    return types.Array(element, int(kind[-1]), "A", readonly=kind.startswith("in"))
+
+
+def kernel(signature: str, *, reorder: bool = False) -> Callable[[Any], Callable[[Any], Any]]:
+    """Turn a function into a map from a NumPy dtype to its compiled, `nogil` form.
+
+    `reorder` lets sums be reordered, which vectorises them. NaN and inf keep their meaning.
+    """
+
+    def decorate(function: Any) -> Callable[[Any], Any]:
+        @cache
+        def compile_for(dtype: Any) -> Any:
+            real = numba.from_dtype(dtype)
+            arguments = tuple(_argument_type(word, real) for word in signature.split())
+            # A cache file each, since processes that add to a shared index can mix up its entries.
+            twin = FunctionType(function.__code__, function.__globals__)
+            twin.__qualname__ = f"{function.__name__}_{dtype}"
+            options = {
+                "nogil": True,
+                "error_model": "numpy",
+                "fastmath": {"reassoc", "contract", "nsz"} if reorder else False,
+            }
+            try:
+                return numba.njit([arguments], cache=True, **options)(twin)
+            except (RuntimeError, OSError):  # nowhere to write the cache
+                return numba.njit([arguments], **options)(twin)
+
+        return compile_for
+
+    return decorate

@@ -1,0 +1,181 @@
+"""SIMD vectors as a Numba type.
+
+Numba's `exp` is a scalar call, and LLVM does not keep a block of accumulators in registers by
+itself. These are plain LLVM vectors, which it maps to whatever the processor has. Arithmetic mixes
+vectors and scalars, and scalars take the vector's precision. Arrays must have unit stride along
+their last axis, and nothing here checks bounds.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype = dtype
+        self.count = count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    blank = ir.VectorType(scalar.type, count)(ir.Undefined)
+    first = builder.insert_element(blank, scalar, _INT32(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(_INT32, count)(None))
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+    if isinstance(given, Lanes):
+        return value
+    return _broadcast(builder, context.cast(builder, value, given, lanes.dtype), lanes.count)
+
+
+def _define_binary(function: Any, emit: Any) -> None:
+    @type_callable(function)
+    def infer(context: Any) -> Any:
+        def result_type(left: Any, right: Any) -> Any:
+            return next((side for side in (left, right) if isinstance(side, Lanes)), None)
+
+        return result_type
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = zip(values, signature.args, strict=True)
+        lanes = signature.return_type
+        return emit(builder, *(_as_lanes(context, builder, *side, lanes) for side in operands))
+
+    for sides in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(function, *sides)(lower)
+
+
+def _fusable(name: str) -> Any:
+    return lambda builder, left, right: getattr(builder, name)(left, right, flags=("contract",))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
+
+
+def _suffix(vector_type: Any) -> str:
+    return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
+
+
+def at_most(value: Any, bound: Any) -> Any:
+    """min(value, bound), keeping NaN."""
+
+
+def with_sign(value: Any, sign: Any) -> Any:
+    """The magnitude of `value` with the sign of `sign`."""
+
+
+_define_binary(operator.add, _fusable("fadd"))
+_define_binary(operator.sub, _fusable("fsub"))
+_define_binary(operator.mul, _fusable("fmul"))
+_define_binary(operator.truediv, _fusable("fdiv"))
+_define_binary(at_most, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", a, b), b, a))
+_define_binary(
+    with_sign, lambda ir_, a, b: _call(ir_, f"llvm.copysign.{_suffix(a.type)}", a.type, a, b)
+)
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, array: Any, size: Any) -> Any:
+    """A vector of `size` bytes in the array's precision."""
+    lanes = Lanes(array.dtype, 8 * size.literal_value // array.dtype.bitwidth)
+    return lanes(array, size), lambda context, *_: context.get_value_type(lanes)(None)
+
+
+@intrinsic
+def lane_count(typing: Any, lanes: Any) -> Any:
+    return types.int64(lanes), lambda context, *_: context.get_constant(types.int64, lanes.count)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, column: Any) -> Any:
+    array = context.make_array(array_type)(context, builder, array)
+    row_bytes = builder.mul(row, builder.extract_value(array.strides, 0))
+    start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [row_bytes])
+    return builder.gep(builder.bitcast(start, array.data.type), [column])
+
+
+def _first_lanes(builder: Any, count: Any, lanes: Lanes) -> Any:
+    positions = ir.VectorType(count.type, lanes.count)(list(range(lanes.count)))
+    return builder.icmp_signed("<", positions, _broadcast(builder, count, lanes.count))
+
+
+def _is_full(builder: Any, count: Any, lanes: Lanes) -> Any:
+    return builder.icmp_signed(">=", count, count.type(lanes.count))
+
+
+@intrinsic
+def entry(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """array[row, column], without the test for negative indices."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values))
+
+    return array.dtype(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def load(typing: Any, like: Any, array: Any, row: Any, column: Any, count: Any) -> Any:
+    """array[row, column : column + count] as a vector such as `like`, filled up with zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector_type = context.get_value_type(like)
+        address = _address(context, builder, array, *values[1:4])
+        address = builder.bitcast(address, vector_type.as_pointer())
+        result = cgutils.alloca_once(builder, vector_type)
+        with builder.if_else(_is_full(builder, values[4], like), likely=True) as (full, partial):
+            with full:
+                builder.store(builder.load(address, align=1), result)
+            with partial:
+                name = f"llvm.masked.load.{_suffix(vector_type)}.p0"
+                mask = _first_lanes(builder, values[4], like)
+                arguments = address, _INT32(1), mask, vector_type(None)
+                builder.store(_call(builder, name, vector_type, *arguments), result)
+        return builder.load(result)
+
+    return like(like, array, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(typing: Any, vector: Any, array: Any, row: Any, column: Any, count: Any) -> Any:
+    """Write the first `count` lanes, or all if that is more, from array[row, column] on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        lanes = values[0]
+        address = _address(context, builder, array, *values[1:4])
+        address = builder.bitcast(address, lanes.type.as_pointer())
+        with builder.if_else(_is_full(builder, values[4], vector), likely=True) as (full, partial):
+            with full:
+                builder.store(lanes, address, align=1)
+            with partial:
+                name = f"llvm.masked.store.{_suffix(lanes.type)}.p0"
+                mask = _first_lanes(builder, values[4], vector)
+                _call(builder, name, ir.VoidType(), lanes, address, _INT32(1), mask)
+
+    return types.void(vector, array, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def contiguous(typing: Any, array: Any) -> Any:
+    """A one-dimensional array typed as contiguous, so that plain loops over it vectorise."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        context.nrt.incref(builder, array, values[0])
+        return values[0]
+
+    return array.copy(layout="C")(array), emit

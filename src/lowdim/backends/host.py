@@ -1,0 +1,105 @@
+"""Work that exists only on the host: foreign containers, sparse matrices, SciPy's metrics."""
+
+import mmap
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+from scipy.spatial.distance import cdist
+from sklearn.utils import check_array
+
+from lowdim.backends.precision import Array, Precision
+
+# Metrics that scikit-learn defines on truth values, and those it adds to SciPy's.
+_BOOLEAN_METRICS = frozenset(
+    {"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"}
+)
+_SCIKIT_LEARN_METRICS = frozenset({"haversine", "nan_euclidean"})
+
+
+def is_sparse(array: Array) -> bool:
+    return scipy.sparse.issparse(array)
+
+
+def is_mapped(array: Array) -> bool:
+    """Whether `array` is a view of a memory-mapped file."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def as_numeric(data: Any, name: str) -> Array:
+    """A NumPy array or a CSR matrix of real numbers; arrays are neither copied nor scanned."""
+    if np.ma.isMaskedArray(data):
+        data = np.where(np.ma.getmaskarray(data), np.nan, np.ma.getdata(data))
+    if isinstance(data, np.matrix):
+        data = np.asarray(data)
+    if type(data) is not np.ndarray or data.dtype.kind not in "biuf":
+        data = check_array(
+            data,
+            accept_sparse="csr",
+            ensure_all_finite=False,
+            ensure_2d=False,
+            allow_nd=True,
+            ensure_min_samples=0,
+            ensure_min_features=0,
+            input_name=name,
+        )
+    if data.dtype.kind == "O":  # a list that holds None, which becomes NaN
+        data = data.astype(np.float64)
+    if data.dtype.kind not in "biuf":
+        raise ValueError(f"{name} has dtype {data.dtype}. Convert it to real numbers.")
+    if is_sparse(data) and not data.has_canonical_format:
+        data = data.copy()
+        data.sum_duplicates()
+    return data
+
+
+def as_sparse(block: Array, dtype: Precision) -> Array:
+    return scipy.sparse.csr_array(block, dtype=dtype)
+
+
+def sparse_column_moments(block: Array, weights: Array | None) -> tuple[Array, ...]:
+    """`Backend.column_moments` of a CSR block with no missing values."""
+    rows, width = block.shape
+    total = rows if weights is None else weights.sum()
+    each = np.ones(block.nnz) if weights is None else np.repeat(weights, np.diff(block.indptr))
+    columns, values = block.indices, block.data.astype(np.float64)
+    with np.errstate(all="ignore"):  # callers report values that are not finite
+        mean = np.bincount(columns, each * values, width) / (total or 1)
+        filled = np.bincount(columns, each, width)
+        squares = np.bincount(columns, each * (values - mean[columns]) ** 2, width)
+        squares = squares + np.maximum(total - filled, 0) * mean**2
+    return np.full(width, float(total)), mean, np.zeros(width), squares
+
+
+def metric_tile(
+    left: Array, right: Array, metric: str | Callable[..., float], options: dict[str, Any]
+) -> Array:
+    """`metric` between each row of `left` and each of `right`."""
+    if isinstance(metric, str) and metric in _SCIKIT_LEARN_METRICS:
+        from sklearn.metrics import pairwise_distances
+
+        return pairwise_distances(left, right, metric=metric, **options)
+    if isinstance(metric, str) and metric in _BOOLEAN_METRICS:
+        left, right = left != 0, right != 0
+    if is_sparse(left):
+        right_rows = [right[[j]] for j in range(right.shape[0])]
+        assert callable(metric)
+        return np.array(
+            [
+                [metric(row, other, **options) for other in right_rows]
+                for row in (left[[i]] for i in range(left.shape[0]))
+            ],
+            dtype=np.float64,
+        )
+    return cdist(left, right, metric, **options)
+
+
+def cholesky_pivots(matrix: Array, count: int) -> Array:
+    """Up to `count` rows that best span a positive semidefinite matrix, chosen greedily."""
+    factorise = scipy.linalg.get_lapack_funcs("pstrf", (matrix,))
+    _, pivots, rank, _ = factorise(matrix.T)
+    return pivots[: min(count, max(rank + 1, 2))].astype(np.int64) - 1

@@ -1,0 +1,115 @@
+"""What one call may use: a back end, its threads, a memory budget and a progress bar."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
+
+from lowdim.backends import Backend, Precision
+from lowdim.backends.memory import format_size, parse_size
+from lowdim.backends.precision import ITEMSIZE
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+#: A slice with both ends given, or an index array.
+Selection: TypeAlias = slice | Any
+
+_SAFE_SHARE = 0.7
+# Small enough to stay in cache between the steps on a block, large enough to hide Python's cost.
+_BLOCK_BYTES = 2**21
+
+
+class MemoryLimitError(MemoryError, ValueError):
+    """The job cannot be done within `memory_limit`."""
+
+
+def spans(total: int, longest: int, multiple: int = 1) -> list[slice]:
+    """The fewest slices of about equal length, at most `longest`, that cover range(total)."""
+    count = max(1, -(-total // max(longest, 1)))
+    length = max(1, -(-total // count))
+    length = min(-(-length // multiple) * multiple, max(longest, 1))
+    return [slice(start, min(start + length, total)) for start in range(0, total, length)]
+
+
+def length(selection: Selection) -> int:
+    return selection.stop - selection.start if isinstance(selection, slice) else selection.shape[0]
+
+
+@dataclass(frozen=True)
+class Job:
+    backend: Backend
+    limit: int
+    #: Whether the user set the limit, which may then be filled to save time.
+    limit_is_given: bool = True
+    verbose: bool = False
+    reserved: int = 0
+
+    @classmethod
+    def start(cls, backend: Backend, memory_limit: Any = None, verbose: bool = False) -> "Job":
+        if memory_limit is None:
+            return cls(backend, int(_SAFE_SHARE * backend.free_memory()), False, verbose)
+        return cls(backend, parse_size(memory_limit), True, verbose)
+
+    @property
+    def budget(self) -> int:
+        """Bytes not yet promised to anything."""
+        return self.limit - self.reserved
+
+    @property
+    def spare(self) -> int:
+        """Bytes for caches. By default, sibling workers of a search keep their share."""
+        if self.limit_is_given:
+            return self.budget
+        return int(0.7 * self.budget * self.backend.machine_share())
+
+    def reserve(self, size: float, purpose: str, remedy: str = "") -> "Job":
+        """The job that is left after setting `size` bytes aside. Refuses if they do not fit."""
+        if size > self.budget:
+            source = (
+                "memory_limit is" if self.limit_is_given else "the safe share of free memory is"
+            )
+            raise MemoryLimitError(
+                f"{purpose} needs {format_size(1.005 * (self.reserved + size))}, but {source} "
+                f"{format_size(self.limit)}. Raise memory_limit{remedy and ', or '}{remedy}."
+            )
+        return replace(self, reserved=self.reserved + int(size))
+
+    def check_output(self, entries: int, dtype: Precision, remedy: str) -> None:
+        """Refuse a result that would exhaust the memory, which the budget does not cover."""
+        size = entries * ITEMSIZE[dtype]
+        if size > self.limit and size > (free := self.backend.free_memory()):
+            raise MemoryLimitError(
+                f"The result needs {format_size(size)}, but {format_size(free)} is free. "
+                f"Pass fewer rows, or {remedy}."
+            )
+
+    def quiet(self) -> "Job":
+        return replace(self, verbose=False)
+
+    def blocks(self, total: int, bytes_each: float, at_least: int = 1) -> list[slice]:
+        """Slices of rows that need `bytes_each`: cache-sized, or `at_least` long if that fits."""
+        self.reserve(2 * bytes_each, "One row")
+        affordable = self.budget / (4 * self.backend.thread_count() * bytes_each)
+        rows = int(min(max(_BLOCK_BYTES / bytes_each, at_least), affordable))
+        return spans(total, rows - rows % 32 if rows > 32 else rows, multiple=32)
+
+    def map(
+        self,
+        label: str,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        collect: Callable[[Result], object] = id,
+        *,
+        bytes_each: float = 0,
+        threaded: bool = True,
+    ) -> None:
+        """Collect `work(item)` in the items' order. Each holds `bytes_each` until collected."""
+        in_flight = min(len(items), 2 * self.backend.thread_count() if threaded else 1)
+        if bytes_each:
+            in_flight = min(in_flight, int(self.budget // bytes_each))
+        if not self.verbose:
+            self.backend.map(work, items, collect, in_flight)
+            return
+        from tqdm import tqdm
+
+        with tqdm(total=len(items), desc=label, unit="block") as bar:
+            self.backend.map(work, items, lambda result: (collect(result), bar.update()), in_flight)

@@ -1,0 +1,214 @@
+"""A user's table of numbers: checked once, then read in blocks and never changed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lowdim.backends import Array, Backend, Precision, backend_of, host
+from lowdim.backends.precision import SAFE_RANGE
+from lowdim.blocks.job import Job, Selection, length, spans
+
+# Below this share of stored entries, sparse products beat dense ones.
+_SPARSE_DENSITY = 0.04
+
+
+@dataclass(frozen=True)
+class Rows:
+    data: Array
+    name: str = "X"
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.data)
+
+    @property
+    def dtype(self) -> Precision:
+        """Of the results: float32 stays, and everything else becomes float64."""
+        return self.backend.precision_of(self.data)
+
+    @property
+    def count(self) -> int:
+        return self.data.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.data.shape[1]
+
+    @property
+    def is_sparse(self) -> bool:
+        return host.is_sparse(self.data)
+
+    @property
+    def stays_sparse(self) -> bool:
+        """Whether sparse arithmetic is faster on these rows than making each block dense."""
+        return self.is_sparse and self.data.nnz < _SPARSE_DENSITY * self.count * self.width
+
+    @property
+    def entries_per_row(self) -> float:
+        return max(1, self.data.nnz / self.count) if self.stays_sparse else self.width
+
+    def kept(self) -> "Rows":
+        """For a model to keep: a copy, unless these rows are a file."""
+        if host.is_mapped(self.data):
+            return self
+        return replace(self, data=self.backend.copy(self.data))
+
+    def block(
+        self,
+        rows: Selection,
+        dtype: Precision | None = None,
+        *,
+        columns: Selection | None = None,
+        sparse: bool = False,
+    ) -> Array:
+        """Some rows as floats, dense or CSR as asked. It may be a view, so do not write to it."""
+        block = self._select(rows, slice(0, self.width) if columns is None else columns)
+        if sparse:
+            return host.as_sparse(block, dtype or self.dtype)
+        block = block.toarray() if self.is_sparse else block
+        return self.backend.cast(block, dtype or self.dtype)
+
+    def _select(self, rows: Selection, columns: Selection) -> Array:
+        backend = self.backend
+        if isinstance(rows, slice) and isinstance(columns, slice):
+            return self.data[rows, columns]
+        if isinstance(columns, slice):
+            return backend.take_rows(self.data, rows)[:, columns]
+        return self.data[backend.indices(rows)[:, None], columns[None, :]]
+
+    def first_in_order(self, index: Array) -> int:
+        """Which of the rows `index` comes first when they are sorted by their entries."""
+        best: tuple[list[float], int] | None = None
+        for piece in spans(index.shape[0], 2**16 // self.width):
+            block = self.backend.to_host(self.block(index[piece]))
+            place = int(np.lexsort(block.T[::-1])[0])
+            candidate = block[place].tolist(), int(index[piece.start + place])
+            best = min(best or candidate, candidate)
+        assert best is not None
+        return best[1]
+
+    def refuse_non_finite(self, within: slice | None = None, *, allow_nan: bool = False) -> None:
+        """Name the first NaN or inf, if there is one.
+
+        Passes over the data call this when their result is not finite, so no pass is spent on it.
+        """
+        xp, within = self.backend.xp, within or slice(0, self.count)
+        for piece in spans(length(within), int(2**18 / self.entries_per_row)):
+            rows = slice(within.start + piece.start, within.start + piece.stop)
+            block = self.block(rows, sparse=self.stays_sparse)
+            values = block.data if self.stays_sparse else block
+            is_bad = xp.isinf(values) if allow_nan else ~xp.isfinite(values)
+            if not xp.any(is_bad):
+                continue
+            positions = xp.nonzero(is_bad)
+            if self.stays_sparse:
+                positions = tuple(index[positions[0]] for index in block.tocoo().coords)
+            row, column = (int(index[0]) for index in positions)
+            refuse_entry(self.name, rows.start + row, column, float(block[row, column]))
+
+    def refuse_overflow(self, within: slice | None = None, *, allow_nan: bool = False) -> None:
+        """Explain a result that is not finite."""
+        self.refuse_non_finite(within, allow_nan=allow_nan)
+        raise ValueError(
+            f"The result for {self.name} overflows or is undefined. Rescale the data, "
+            "or pass float64 if it is float32."
+        )
+
+    def check_magnitude(self, size: float) -> None:
+        low, high = SAFE_RANGE["float64"]
+        if size != 0 and not low <= size <= high:
+            raise ValueError(
+                f"The values of {self.name} are too {'small' if size < low else 'large'} to square "
+                f"in float64: the limits are {low:g} and {high:g}. Rescale the data."
+            )
+
+
+def refuse_entry(name: str, row: int, column: int, value: float) -> None:
+    what = "NaN" if np.isnan(value) else f"infinity ({value})"
+    hint = "Drop it, or fill it with Standardizer(impute=True)"
+    raise ValueError(
+        f"{name} contains {what} at row {row}, column {column}. "
+        f"{hint if np.isnan(value) else 'Drop or replace it'}."
+    )
+
+
+def as_rows(data: Any, name: str = "X", *, min_rows: int = 1, min_columns: int = 1) -> Rows:
+    """Check the kind and the shape of `data`, without reading it."""
+    array = backend_of(data).adopt(data, name)
+    shape = tuple(array.shape)
+    if len(shape) != 2:
+        raise ValueError(
+            f"{name} must have 2 dimensions, rows by features, but has shape {shape}. "
+            "Reshape your data: (-1, 1) for a single feature, (1, -1) for a single row."
+        )
+    for size, least, unit in zip(
+        shape, (min_rows, min_columns), ("sample", "feature"), strict=True
+    ):
+        if size < least:
+            raise ValueError(
+                f"{name} has {size} {unit}(s) (shape={shape}) while a minimum of {least} "
+                "is required."
+            )
+    return Rows(array, name)
+
+
+def check_same_backend(rows: Rows, other: Array, whose: str) -> None:
+    if rows.backend != backend_of(other):
+        raise ValueError(
+            f"{rows.name} is an array of {rows.backend}, but {whose} is of {backend_of(other)}. "
+            "They must use the same namespace and device: convert one of them."
+        )
+
+
+def as_weights(sample_weight: Any, rows: Rows) -> Array | None:
+    """One float64 weight for each row, on the rows' device."""
+    if sample_weight is None:
+        return None
+    backend, source = rows.backend, backend_of(sample_weight)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows.count, sample_weight)
+    weights = source.cast(source.adopt(sample_weight, "sample_weight"))
+    if source != backend:
+        weights = backend.asarray(source.to_host(weights))
+    if tuple(weights.shape) != (rows.count,):
+        raise ValueError(
+            f"sample_weight has shape {tuple(weights.shape)}, but needs one weight for each "
+            f"row: ({rows.count},)."
+        )
+    is_bad = ~(backend.xp.isfinite(weights) & (weights >= 0))
+    if backend.xp.any(is_bad):
+        row = int(backend.xp.nonzero(is_bad)[0][0])
+        raise ValueError(
+            f"sample_weight is {float(weights[row])} at row {row}. Weights must be finite and "
+            "not negative."
+        )
+    return weights
+
+
+def map_rows(
+    job: Job,
+    rows: Rows,
+    compute: Callable[[slice], Array],
+    width: int,
+    dtype: Precision | None = None,
+    *,
+    sparse: bool = False,
+    allow_nan: bool = False,
+) -> Array:
+    """Stack `compute(span)` over all blocks of rows. Results that are not finite are refused."""
+    backend, dtype = job.backend, dtype or rows.dtype
+    job.check_output(rows.count * width, dtype, "transform them in batches")
+    out = backend.empty((rows.count, width), dtype)
+
+    def fill(span: slice) -> None:
+        with np.errstate(all="ignore"):
+            result = backend.cast(compute(span), dtype)
+        if not backend.all_finite(result):
+            rows.refuse_overflow(span, allow_nan=allow_nan)
+        out[span, :] = result
+
+    bytes_each = 16 * ((rows.entries_per_row if sparse else rows.width) + width)
+    job.map("transforming", fill, job.blocks(rows.count, bytes_each, at_least=256))
+    return out

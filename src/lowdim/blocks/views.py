@@ -1,0 +1,72 @@
+"""Tables that are computed from other arrays a block at a time, and never held."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from lowdim.backends import Array, Precision, backend_of
+from lowdim.blocks.job import Job, Selection
+from lowdim.blocks.rows import Rows, as_rows, map_rows
+
+
+@dataclass(frozen=True)
+class CondensedRows(Rows):
+    """A symmetric matrix with a zero diagonal, from its upper triangle as `pdist` lists it."""
+
+    @property
+    def count(self) -> int:
+        return (1 + math.isqrt(1 + 8 * self.data.shape[0])) // 2
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    def _select(self, rows: Selection, columns: Selection) -> Array:
+        backend = self.backend
+        if isinstance(rows, slice) and isinstance(columns, slice):
+            return backend.condensed_tile(self.data, self.count, rows, columns)
+        indices = backend.indices(rows), backend.indices(columns)
+        return backend.condensed_entries(self.data, self.count, *indices)
+
+
+def as_distance_matrix(data: Any) -> Rows:
+    """Rows of a square or a condensed matrix."""
+    array = backend_of(data).adopt(data, "X")
+    if array.ndim != 1:
+        return as_rows(array, min_rows=2)
+    rows, entries = CondensedRows(array), array.shape[0]
+    if entries == 0 or entries != rows.count * (rows.count - 1) // 2:
+        raise ValueError(
+            f"X has {entries} entries, but a condensed distance matrix of n points has "
+            "n (n - 1) / 2. Pass the result of pdist, or the square matrix."
+        )
+    return rows
+
+
+@dataclass(frozen=True)
+class UnitRows(Rows):
+    """Rows scaled to length 1, in float64. Zero rows stay zero."""
+
+    scales: Array = field(default=None)
+
+    @classmethod
+    def of(cls, job: Job, rows: Rows) -> "UnitRows":
+        backend, sparse = rows.backend, rows.stays_sparse
+        ones = backend.zeros((rows.width, 1)) + 1
+
+        def squared_lengths(span: slice) -> Array:
+            block = rows.block(span, "float64", sparse=sparse)
+            return (block * block) @ ones
+
+        squares = map_rows(job.quiet(), rows, squared_lengths, 1, "float64", sparse=sparse)
+        return cls(rows.data, rows.name, backend.reciprocal(backend.xp.sqrt(squares)))
+
+    @property
+    def dtype(self) -> Precision:
+        return "float64"
+
+    def _select(self, rows: Selection, columns: Selection) -> Array:
+        backend = self.backend
+        block = backend.cast(super()._select(rows, columns))
+        scales = backend.take_rows(self.scales, backend.indices(rows))
+        return block.multiply(scales).tocsr() if self.is_sparse else block * scales

@@ -1,0 +1,134 @@
+"""Classical multidimensional scaling, also known as principal coordinates analysis."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from sklearn.utils.validation import check_is_fitted
+
+from lowdim.backends import Array
+from lowdim.blocks import parameters as rule
+from lowdim.blocks.rows import Rows
+from lowdim.blocks.views import CondensedRows, as_distance_matrix
+from lowdim.estimators.base import as_result, generator, tolerance
+from lowdim.estimators.spectral import SpectralEstimator
+from lowdim.gram.assembly import assemble_kernel
+from lowdim.gram.given import GivenKernel, fit_given
+from lowdim.gram.linear_route import embed_linearly
+from lowdim.gram.metrics import MetricKernel, fit_metric
+from lowdim.gram.tiled_route import TiledRoute
+
+
+class ClassicalMDS(SpectralEstimator):
+    """Coordinates whose inner products best match those implied by the distances.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+    metric : str or callable, default "euclidean"
+        Any metric of `scipy.spatial.distance` or of scikit-learn, or a function of two rows. With
+        "precomputed", X holds the distances, square or condensed, and is never copied.
+    metric_params : dict, default None
+        Keyword arguments for the metric.
+    tol : float, default 0
+        The bound on |B v - l v| / l. 0 means 1e-8 for float64 and 1e-5 for float32.
+    random_state : int or generator, default None
+        Seeds the solver's start, which changes the answer only within `tol`.
+    device : None or "cpu"
+    memory_limit : int or str, default None
+        Working memory, as bytes or as in "4GB". None is a safe share of what is free.
+    verbose : bool, default False
+        Show progress bars.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+    eigenvalues_, explained_variance_ratio_ : arrays of shape (n_components,)
+    residuals_ : array of shape (n_components,)
+        The measured |B v - l v| / l, with the rounding floor added.
+    n_passes_ : int
+        Passes over the distances, or over the rows if `method_` is "pca".
+    method_ : "stored", "streamed" or "pca"
+    dissimilarity_matrix_ : array of shape (n_samples, n_samples)
+        Computed on each access.
+    """
+
+    _rules: ClassVar[dict[str, rule.Rule]] = {
+        "n_components": rule.integer_from(1),
+        "metric": rule.TEXT | rule.FUNCTION,
+        "metric_params": rule.NONE | rule.DICTIONARY,
+    }
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        metric: str | Callable[..., float] = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        tol: float = 0,
+        random_state: Any = None,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.metric = metric
+        self.metric_params = metric_params
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to X, of shape (n_samples, n_features), or to precomputed distances."""
+        with self._draft() as draft:
+            draft._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit to X and return `embedding_`."""
+        return self.fit(X).embedding_
+
+    def _fit(self, X: Any) -> None:
+        rows = self._distances(X) if self.metric == "precomputed" else self._training_rows(X)
+        job, count = self._job(rows), self._check_count(self.n_components, rows)
+        tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
+        kernel: GivenKernel | MetricKernel
+        if self.metric == "precomputed":
+            kernel = fit_given(job, rows, distances=True)
+        else:
+            kernel = fit_metric(job, rows, self.metric, self.metric_params)
+
+        if isinstance(kernel, MetricKernel) and kernel.root:
+            embedding = embed_linearly(job, rows, count, tol, rng, unit_rows=False)
+        else:
+            embedding = TiledRoute(job, rows, kernel, count, tol, rng).embed()
+            embedding.warn_if_indefinite("The distances are not Euclidean")
+
+        self._store(embedding, rows if kernel.is_given else rows.kept())
+        self._kernel = kernel
+        self.embedding_ = as_result(embedding.scores(), rows.dtype)
+
+    def _distances(self, X: Any) -> Rows:
+        rows = as_distance_matrix(X)
+        if not isinstance(rows, CondensedRows):
+            return self._training_rows(X)
+        self.n_features_in_ = rows.count
+        return rows
+
+    @property
+    def dissimilarity_matrix_(self) -> Array:
+        check_is_fitted(self)
+        rows, kernel = self._training, self._kernel
+        if isinstance(kernel, MetricKernel):
+            return assemble_kernel(rows, replace(kernel, squared=False))
+        if isinstance(rows, CondensedRows):
+            return assemble_kernel(rows, replace(kernel, distances=False))
+        return rows.data
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        return tags

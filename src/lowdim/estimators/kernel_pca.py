@@ -1,0 +1,222 @@
+"""Kernel principal component analysis."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from lowdim.backends import Array
+from lowdim.blocks import parameters as rule
+from lowdim.blocks.rows import Rows
+from lowdim.estimators.base import as_result, generator, tolerance
+from lowdim.estimators.spectral import SpectralEstimator
+from lowdim.gram import kernels
+from lowdim.gram.embedding import Embedding
+from lowdim.gram.linear_route import embed_linearly
+from lowdim.gram.preimage import Preimage
+from lowdim.gram.tiled_route import KernelProjector, TiledRoute
+
+
+class KernelPCA(SpectralEstimator):
+    """Exact kernel PCA, in memory that is linear in the number of rows.
+
+    Parameters
+    ----------
+    n_components : int, default None
+        None keeps every component with a positive eigenvalue, which needs an n x n matrix.
+    kernel : str or callable, default "linear"
+        "rbf", "laplacian", "poly", "sigmoid", "cosine", "linear", "precomputed", or a symmetric
+        function of two rows.
+    gamma : float or "variance", default None
+        None is 1 / n_features; "variance" is one over the sum of the column variances.
+    degree, coef0 : float, default 3 and 1
+        Of the "poly" and "sigmoid" kernels.
+    kernel_params : dict, default None
+        Keyword arguments for a callable kernel.
+    alpha : float, default 1.0
+        The ridge of the inverse transform. The linear kernel's inverse is exact and has none.
+    fit_inverse_transform : bool, default False
+    tol : float, default 0
+        The bound on |K v - l v| / l. 0 means 1e-8 for float64 and 1e-5 for float32.
+    remove_zero_eig : bool, default False
+        Drop the components beyond the rank, instead of returning zero columns.
+    random_state : int or generator, default None
+        Seeds the solver's start, which changes the answer only within `tol`.
+    copy_X : bool, default True
+        False keeps a reference to X, which must then not change.
+    eigen_solver, max_iter, iterated_power, n_jobs
+        Accepted as in scikit-learn, and without effect.
+    center : bool, default True
+        Centre the rows in feature space.
+    method : "auto", "stored" or "streamed", default "auto"
+        Keep the kernel matrix's triangle, or compute it again in each pass.
+    device : None or "cpu"
+    memory_limit : int or str, default None
+        Working memory, as bytes or as in "4GB". None is a safe share of what is free.
+    verbose : bool, default False
+        Show progress bars.
+
+    Attributes
+    ----------
+    eigenvalues_, explained_variance_ratio_ : arrays of shape (n_components,)
+    eigenvectors_ : array of shape (n_samples, n_components)
+    residuals_ : array of shape (n_components,)
+        The measured |K v - l v| / l, with the rounding floor added.
+    n_passes_ : int
+        Passes over the kernel matrix, or over the rows if `method_` is "pca".
+    method_ : "stored", "streamed" or "pca"
+    gamma_ : float
+    X_fit_ : array of shape (n_samples, n_features)
+    dual_coef_, X_transformed_fit_ : arrays
+        Of the inverse transform, if it was fitted.
+    """
+
+    _rules: ClassVar[dict[str, rule.Rule]] = kernels.RULES | {
+        "n_components": rule.NONE | rule.integer_from(1),
+        "kernel_params": rule.NONE | rule.DICTIONARY,
+        "alpha": rule.NON_NEGATIVE,
+        "fit_inverse_transform": rule.BOOLEAN,
+        "eigen_solver": rule.one_of("auto", "dense", "arpack", "randomized"),
+        "max_iter": rule.NONE | rule.integer_from(1),
+        "iterated_power": rule.one_of("auto") | rule.integer_from(0),
+        "remove_zero_eig": rule.BOOLEAN,
+        "copy_X": rule.BOOLEAN,
+        "n_jobs": rule.NONE | rule.INTEGER,
+        "center": rule.BOOLEAN,
+        "method": rule.one_of("auto", "stored", "streamed"),
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: str | Callable[..., float] = "linear",
+        gamma: float | Literal["variance"] | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        alpha: float = 1.0,
+        fit_inverse_transform: bool = False,
+        eigen_solver: str = "auto",
+        tol: float = 0,
+        max_iter: int | None = None,
+        iterated_power: int | str = "auto",
+        remove_zero_eig: bool = False,
+        random_state: Any = None,
+        copy_X: bool = True,
+        n_jobs: int | None = None,
+        center: bool = True,
+        method: str = "auto",
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.alpha = alpha
+        self.fit_inverse_transform = fit_inverse_transform
+        self.eigen_solver = eigen_solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.iterated_power = iterated_power
+        self.remove_zero_eig = remove_zero_eig
+        self.random_state = random_state
+        self.copy_X = copy_X
+        self.n_jobs = n_jobs
+        self.center = center
+        self.method = method
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to X, of shape (n_samples, n_features), or to a precomputed square matrix."""
+        with self._draft() as draft:
+            draft._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit to X and return its scores, of shape (n_samples, n_components)."""
+        with self._draft() as draft:
+            return draft._fit(X)
+
+    def _fit(self, X: Any) -> Array:
+        rows = self._training_rows(X)
+        job, count = self._job(rows), self._check_count(self.n_components, rows)
+        if self.fit_inverse_transform and self.kernel == "precomputed":
+            raise ValueError(
+                "Cannot fit_inverse_transform with a precomputed kernel: there are no rows to "
+                "map back to. Pass the rows and name the kernel."
+            )
+        tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
+        choice = kernels.KernelChoice(
+            self.kernel, self.gamma, self.degree, self.coef0, self.kernel_params
+        )
+        kernel, self.gamma_ = choice.fit(job, rows, centred=self.center)
+
+        if self.kernel in ("linear", "cosine") and self.center and self.method == "auto":
+            embedding = embed_linearly(job, rows, count, tol, rng, self.kernel == "cosine")
+        else:
+            embedding = TiledRoute(
+                job, rows, kernel, count, tol, rng, self.center, self.method
+            ).embed()
+        if not kernel.definite:
+            embedding.warn_if_indefinite("The kernel is not positive semidefinite on these rows")
+        self._warn_if_too_narrow(embedding, rows.count)
+        if self.remove_zero_eig:
+            embedding = embedding.without_zeros()
+
+        self._store(embedding, rows.kept() if self.copy_X and not kernel.is_given else rows)
+        self.X_fit_ = self._training.data
+        self.eigenvectors_ = rows.backend.cast(embedding.spectrum.vectors, rows.dtype)
+        scores = as_result(embedding.scores(), rows.dtype)
+        self._preimage: KernelProjector | None = None
+        if self.fit_inverse_transform:
+            preimage = Preimage(job, replace(choice, gamma=self.gamma_), self.alpha, tol, rng)
+            self._fit_inverse(preimage, rows, scores)
+        return scores
+
+    def _fit_inverse(self, preimage: Preimage, rows: Rows, scores: Array) -> None:
+        self.X_transformed_fit_ = rows.backend.copy(scores)
+        self._preimage = preimage.fit(rows, _at_least_one_column(Rows(scores)), self.center)
+        self.dual_coef_ = as_result(self._preimage.coefficients, rows.dtype)
+
+    def _warn_if_too_narrow(self, embedding: Embedding, size: int) -> None:
+        largest = embedding.spectrum.backend.peak(embedding.spectrum.values)
+        is_identity = abs(largest - 1) < 1e-3 and embedding.trace > 0.999 * (size - 1)
+        if self.kernel in ("rbf", "laplacian") and is_identity:
+            warnings.warn(
+                f"gamma={self.gamma_:g} is too large for these data: no two rows are close at that "
+                "scale, so the kernel matrix is the identity and the components are arbitrary. "
+                "Lower gamma, or use gamma='variance'.",
+                UserWarning,
+                stacklevel=2,
+            )
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Rows whose scores are near X, of shape (m, n_components)."""
+        check_is_fitted(self)
+        if self._preimage is None:
+            raise NotFittedError(
+                "The inverse transform was not fitted. Set fit_inverse_transform=True, and fit."
+            )
+        scores = _at_least_one_column(self._scores(X, "eigenvalues_", self._n_features_out))
+        training = _at_least_one_column(Rows(self.X_transformed_fit_))
+        return self._preimage.project(self._job(scores), scores, training)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+
+def _at_least_one_column(scores: Rows) -> Rows:
+    """Data with no variance may have no components, and then map back to their mean."""
+    return scores if scores.width else Rows(scores.backend.zeros((scores.count, 1), scores.dtype))

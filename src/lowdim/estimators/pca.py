@@ -1,0 +1,237 @@
+"""Principal component analysis."""
+
+import math
+from typing import Any, ClassVar, Literal, Self
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn.utils.validation import check_is_fitted
+
+from lowdim.backends import Array, Precision, backend_of
+from lowdim.blocks import parameters as rule
+from lowdim.blocks.rows import Rows, as_weights
+from lowdim.estimators.base import Estimator, as_result, generator, tolerance
+from lowdim.solvers.axes import Axes
+from lowdim.solvers.component_count import Wanted
+from lowdim.solvers.linear_model import LinearModel
+from lowdim.solvers.principal import PrincipalProblem
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
+    """Exact PCA of tall, wide, sparse or memory-mapped data.
+
+    Parameters
+    ----------
+    n_components : int, float or "mle", default None
+        A count, a share of the variance to exceed, or Minka's estimate. None keeps all.
+    whiten : bool, default False
+        Scale the scores to unit variance.
+    tol : float, default 0
+        The bound on |C v - l v| / l. 0 means 1e-8 for float64 and 1e-5 for float32.
+    random_state : int or generator, default None
+        Seeds the iterative solver, which changes the answer only within `tol`.
+    copy, svd_solver, iterated_power, n_oversamples, power_iteration_normalizer
+        Accepted as in scikit-learn, and without effect.
+    device : None or "cpu"
+    memory_limit : int or str, default None
+        Working memory, as bytes or as in "4GB". None is a safe share of what is free.
+    verbose : bool, default False
+        Show progress bars.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+    explained_variance_, explained_variance_ratio_ : arrays of shape (n_components,)
+        Zero beyond the rank of the data, where the scores are zero too.
+    singular_values_ : array of shape (n_components,)
+    mean_ : array of shape (n_features,)
+    n_components_, n_samples_ : int
+    noise_variance_ : float
+        The mean variance of the axes that were not kept.
+    """
+
+    _rules: ClassVar[dict[str, rule.Rule]] = {
+        "n_components": rule.NONE | rule.integer_from(0) | rule.SHARE | rule.one_of("mle"),
+        "copy": rule.BOOLEAN,
+        "whiten": rule.BOOLEAN,
+        "svd_solver": rule.one_of("auto", "full", "covariance_eigh", "arpack", "randomized"),
+        "iterated_power": rule.one_of("auto") | rule.integer_from(0),
+        "n_oversamples": rule.integer_from(1),
+        "power_iteration_normalizer": rule.one_of("auto", "QR", "LU", "none"),
+    }
+
+    def __init__(
+        self,
+        n_components: int | float | Literal["mle"] | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to X, of shape (n_samples, n_features). A weight of 2 counts a row twice."""
+        with self._draft() as draft:
+            draft._fit(draft._training_rows(X), sample_weight)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit to X and return its scores, of shape (n_samples, n_components)."""
+        with self._draft() as draft:
+            rows = draft._training_rows(X)
+            draft._fit(rows, sample_weight)
+            return draft._model().scores(self._job(rows), rows, self.whiten)
+
+    def _fit(self, rows: Rows, sample_weight: Any) -> None:
+        weights = as_weights(sample_weight, rows)
+        samples = _sample_count(rows, weights)
+        if weights is not None and (total := float(rows.backend.xp.sum(weights))) <= 1:
+            raise ValueError(
+                f"sample_weight adds up to {total:g}{', as all are zero' * (total == 0)}. Weights "
+                "count repeats of a row, so scale them to add up to the number of rows."
+            )
+        if self.n_components == "mle" and samples < rows.width:
+            raise ValueError(
+                f"n_components='mle' needs at least as many rows as features, but X has {samples} "
+                f"and {rows.width}. Give a count or a share of the variance."
+            )
+        wanted = self._wanted(min(samples, rows.width), min(samples, rows.width))
+        self._store(self._problem(rows, wanted, weights).solve(), rows.dtype, rows.count, samples)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The model is then that of one `fit` to all rows so far."""
+        with self._draft(fresh=False) as draft:
+            draft._extend(X, sample_weight)
+        return self
+
+    def _extend(self, X: Any, sample_weight: Any) -> None:
+        is_first = not hasattr(self, "components_")
+        rows = self._training_rows(X, min_rows=1) if is_first else self._new_rows(X, "components_")
+        if not is_first and self._summary is None:
+            raise ValueError(
+                "partial_fit cannot go on from this fit, which did not form a features x features "
+                "matrix. Start a new model, and pass every batch to partial_fit."
+            )
+        weights = as_weights(sample_weight, rows)
+        samples = _sample_count(rows, weights) + (0 if is_first else self._samples)
+        wanted = self._wanted(max(1, min(samples, rows.width)), rows.width)
+        axes = self._problem(rows, wanted, weights).extend(None if is_first else self._summary)
+        dtype = rows.dtype if is_first or self._dtype == "float32" else "float64"
+        self._store(axes, dtype, rows.count + (0 if is_first else self.n_samples_), samples)
+
+    def _wanted(self, default: int, most: int) -> Wanted:
+        wanted = self.n_components
+        if wanted is None:
+            return default
+        if isinstance(wanted, str):
+            return wanted
+        if not rule.is_integer(wanted):
+            return float(wanted)
+        if wanted > most:
+            raise ValueError(
+                f"n_components={wanted} is more than these data can give. It must be between 0 "
+                f"and min(n_samples, n_features)={most}."
+            )
+        return int(wanted)
+
+    def _problem(self, rows: Rows, wanted: Wanted, weights: Array | None) -> PrincipalProblem:
+        tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
+        return PrincipalProblem(self._job(rows), rows, wanted, tol, rng, weights)
+
+    def _store(self, axes: Axes, dtype: Precision, row_count: int, samples: int) -> None:
+        backend = backend_of(axes.values)
+        width, count = axes.directions.shape
+        freedom = axes.weight - 1 if axes.weight > 1 else math.inf
+        left_out = min(samples, width) - count
+        self.components_ = backend.copy(backend.cast(axes.directions.T, dtype))
+        self.explained_variance_ = as_result(axes.values / freedom, dtype)
+        self.explained_variance_ratio_ = backend.cast(axes.values / (axes.total or 1.0), dtype)
+        self.singular_values_ = as_result(backend.xp.sqrt(axes.values), dtype)
+        self.mean_ = backend.cast(axes.mean.value, dtype)
+        self.n_components_ = count
+        self.n_samples_ = row_count
+        self.noise_variance_ = axes.remainder / freedom / left_out if left_out > 0 else 0.0
+        # What rounding took from mean_, which matters for float32 data far from the origin.
+        self._mean_remainder = axes.mean.value - backend.cast(self.mean_)
+        self._summary, self._samples = axes.summary, samples
+        self._dtype: Precision = dtype
+
+    def _model(self) -> LinearModel:
+        check_is_fitted(self)
+        backend = backend_of(self.components_)
+        mean = backend.cast(self.mean_) + self._mean_remainder
+        variances = backend.cast(self.explained_variance_)
+        return LinearModel(mean, backend.cast(self.components_).T, variances, self.noise_variance_)
+
+    def transform(self, X: Any) -> Array:
+        """Scores of the rows of X, of shape (m, n_components)."""
+        rows = self._new_rows(X, "components_")
+        return self._model().scores(self._job(rows), rows, self.whiten)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The rows, of shape (m, n_features), that lie in the components and have these scores."""
+        model = self._model()
+        scores = self._scores(X, "components_", self.n_components_)
+        return model.reconstruct(self._job(scores), scores, self.whiten)
+
+    def hotelling_t2(self, X: Any) -> Array:
+        """For each row, the sum of its squared scores, each over its component's variance."""
+        rows = self._new_rows(X, "components_")
+        return as_result(self._model().distance_within(self._job(rows), rows), rows.dtype)
+
+    def reconstruction_error(self, X: Any) -> Array:
+        """For each row, its squared distance from the components."""
+        rows = self._new_rows(X, "components_")
+        return as_result(self._model().distance_from(self._job(rows), rows), rows.dtype)
+
+    def score_samples(self, X: Any) -> Array:
+        """Log-likelihood of each row under probabilistic PCA; -inf if that is singular."""
+        rows = self._new_rows(X, "components_")
+        return rows.backend.cast(self._model().log_likelihood(self._job(rows), rows), rows.dtype)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        likelihoods = self.score_samples(X)
+        backend = backend_of(likelihoods)
+        return float(backend.xp.mean(backend.cast(likelihoods)))
+
+    def get_covariance(self) -> Array:
+        """The covariance of probabilistic PCA, of shape (n_features, n_features)."""
+        return as_result(self._model().covariance(), self._dtype)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        return as_result(self._model().precision(), self._dtype)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.components_.shape[0]
+
+
+def _sample_count(rows: Rows, weights: Array | None) -> int:
+    """Whole weights stand for that many rows; otherwise each row with a weight counts once."""
+    if weights is None:
+        return rows.count
+    xp = rows.backend.xp
+    if xp.all(weights == xp.round(weights)):
+        return int(xp.sum(weights))
+    return int(xp.count_nonzero(weights))

@@ -1,0 +1,101 @@
+"""Centring, scaling and filling in missing values."""
+
+from typing import Any, ClassVar, Self
+
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils.validation import check_is_fitted
+
+from lowdim.backends import Array
+from lowdim.blocks import parameters as rule
+from lowdim.blocks.rows import Rows
+from lowdim.estimators.base import Estimator, as_result
+from lowdim.solvers.moments import ColumnMoments, column_moments
+from lowdim.solvers.scaling import Scaling
+
+
+class Standardizer(OneToOneFeatureMixin, Estimator):
+    """Centre each column and divide it by its standard deviation (ddof 0).
+
+    Constant columns, and columns with no values at all, become zeros. The result is dense.
+
+    Parameters
+    ----------
+    scale : bool, default True
+        False only centres.
+    impute : bool, default False
+        Fill NaN with the column's mean, before its deviation is taken. Otherwise NaN is an error.
+    device : None or "cpu"
+    memory_limit : int or str, default None
+        Working memory, as bytes or as in "4GB". None is a safe share of what is free.
+    verbose : bool, default False
+        Show progress bars.
+
+    Attributes
+    ----------
+    mean_, var_, scale_ : arrays of shape (n_features,)
+        `scale_` is 1 for a constant column, and everywhere if `scale` is False.
+    n_samples_seen_ : int
+    """
+
+    _rules: ClassVar[dict[str, rule.Rule]] = {"scale": rule.BOOLEAN, "impute": rule.BOOLEAN}
+
+    def __init__(
+        self,
+        *,
+        scale: bool = True,
+        impute: bool = False,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.scale = scale
+        self.impute = impute
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to X, of shape (n_samples, n_features)."""
+        with self._draft() as draft:
+            rows = draft._training_rows(X)
+            draft._store(draft._moments_of(rows), rows, rows.count)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows. The model is then that of one `fit` to all rows so far."""
+        with self._draft(fresh=False) as draft:
+            if hasattr(draft, "mean_"):
+                rows = draft._new_rows(X, "mean_")
+                moments = draft._moments.merge(draft._moments_of(rows))
+                draft._store(moments, rows, draft.n_samples_seen_ + rows.count)
+            else:
+                rows = draft._training_rows(X, min_rows=1)
+                draft._store(draft._moments_of(rows), rows, rows.count)
+        return self
+
+    def _moments_of(self, rows: Rows) -> ColumnMoments:
+        return column_moments(self._job(rows), rows, allow_nan=self.impute)
+
+    def _store(self, moments: ColumnMoments, rows: Rows, count: int) -> None:
+        self._moments: ColumnMoments = moments
+        self._scaling = Scaling.of(moments, count, self.scale)
+        self.mean_ = rows.backend.cast(self._scaling.mean, rows.dtype)
+        self.var_ = as_result(moments.squares / count, rows.dtype)
+        self.scale_ = rows.backend.cast(self._scaling.deviations, rows.dtype)
+        self.n_samples_seen_: int = count
+
+    def transform(self, X: Any) -> Array:
+        """The standardised rows."""
+        rows = self._new_rows(X, "mean_")
+        return self._scaling.apply(self._job(rows), rows, self.impute)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Standardised rows in their original units."""
+        check_is_fitted(self)
+        rows = self._scores(X, "mean_", self.n_features_in_)
+        return self._scaling.undo(self._job(rows), rows)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.impute
+        return tags

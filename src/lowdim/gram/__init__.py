@@ -1,0 +1,1 @@
+"""Kernel functions, products with their matrices, and the routes to their eigenpairs."""

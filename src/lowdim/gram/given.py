@@ -1,0 +1,143 @@
+"""A kernel or distance matrix that the user supplies. It is read in tiles and never copied."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from lowdim.backends import Array, Backend, Precision
+from lowdim.backends.precision import EPS, wide_enough
+from lowdim.blocks.job import Job, Selection, spans
+from lowdim.blocks.rows import Rows
+from lowdim.blocks.views import CondensedRows
+from lowdim.gram.kernel import Kernel
+
+# Shares of the largest entry that rounding can explain. A distance that is the root of a rounded
+# square has only half the digits.
+_ASYMMETRY = 1e-5
+_SELF_DISTANCE = 1e-2
+_NEGATIVE_DISTANCE = 1e-5
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenKernel(Kernel):
+    #: Whether the entries are distances d, which stand for -d^2 / 2.
+    distances: bool
+    stored_as: Precision
+    #: Whether the two triangles differ enough that their mean must be taken.
+    averaged: bool = False
+
+    @property
+    def eps(self) -> float:
+        return EPS[self.stored_as]
+
+    @property
+    def is_given(self) -> bool:
+        return True
+
+    def cost(self, entries_per_row: float) -> float:
+        return 40
+
+    def check_new(self, job: Job, rows: Rows) -> None:
+        _survey(job, rows, self.distances, symmetric=False)
+
+    def prepare(self, rows: Rows, selection: Selection) -> Any:
+        return rows, selection
+
+    def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
+        (rows, down), (columns, across) = left, right
+        tile = rows.block(down, self.dtype, columns=across)
+        if self.averaged and rows is columns:
+            tile = (tile + rows.block(across, self.dtype, columns=down).T) / 2
+        if not self.distances:
+            return tile
+        backend.square_tile(tile, out)
+        return out
+
+
+def fit_given(job: Job, rows: Rows, *, distances: bool, symmetric: bool = True) -> GivenKernel:
+    if symmetric and rows.count != rows.width:
+        raise ValueError(
+            f"A precomputed matrix must be square, but {rows.name} has shape "
+            f"({rows.count}, {rows.width}). If these are rows of features, name a "
+            f"{'metric' if distances else 'kernel'} instead."
+        )
+    peak, asymmetry = _survey(job, rows, distances, symmetric)
+    size = peak if distances else peak**0.5
+    rows.check_magnitude(size)
+    return GivenKernel(
+        dtype=wide_enough(rows.dtype, size),
+        definite=False,
+        distances=distances,
+        stored_as=rows.dtype,
+        averaged=asymmetry > 8 * EPS[rows.dtype] * peak,
+    )
+
+
+def _survey(job: Job, rows: Rows, distances: bool, symmetric: bool) -> tuple[float, float]:
+    """One pass that checks every entry. Returns the largest magnitude and asymmetry."""
+    backend, xp = rows.backend, rows.backend.xp
+    edge = math.isqrt(job.budget // (48 * backend.thread_count()))
+    edge = max(16, min(backend.tile_edge, edge))
+    across = spans(rows.width, edge)
+    compare = symmetric and not isinstance(rows, CondensedRows)
+    # By kind: the worst size seen, and the tile that holds it.
+    worst = dict.fromkeys(
+        ("peak", "asymmetry", "negative", "diagonal"), (0.0, across[0], across[0])
+    )
+
+    def measure(down: slice) -> list[tuple[str, float, slice, slice]]:
+        found = []
+        for span in across:
+            if symmetric and span.start < down.start:
+                continue
+            tile = rows.block(down, columns=span)
+            least, most = float(xp.min(tile)), float(xp.max(tile))
+            gap = backend.asymmetry(tile, rows.block(span, columns=down)) if compare else 0.0
+            if not math.isfinite(least + most + gap):
+                rows.refuse_non_finite(down)
+                rows.refuse_overflow(span if compare else down)
+            sizes = {"peak": max(most, -least), "asymmetry": gap, "negative": -least}
+            if symmetric and span == down:
+                sizes["diagonal"] = backend.peak(xp.linalg.diagonal(tile))
+            found += [(kind, size, down, span) for kind, size in sizes.items()]
+        return found
+
+    def collect(found: list[tuple[str, float, slice, slice]]) -> None:
+        for kind, size, down, span in found:
+            if size > worst[kind][0]:
+                worst[kind] = size, down, span
+
+    job.map("checking", measure, spans(rows.count, edge), collect)
+    peak = worst["peak"][0]
+    limits = {"asymmetry": _ASYMMETRY}
+    if distances:
+        limits |= {"negative": _NEGATIVE_DISTANCE, "diagonal": _SELF_DISTANCE}
+    for kind, limit in limits.items():
+        size, down, span = worst[kind]
+        if size > limit * peak:
+            raise ValueError(_describe(rows, kind, down, span))
+    return peak, worst["asymmetry"][0]
+
+
+def _describe(rows: Rows, kind: str, down: slice, across: slice) -> str:
+    backend, name = rows.backend, rows.name
+    tile = rows.block(down, "float64", columns=across)
+    if kind == "asymmetry":
+        mirror = rows.block(across, "float64", columns=down).T
+        badness = abs(tile - mirror)
+    else:
+        badness = -tile if kind == "negative" else tile * backend.eye(tile.shape[0])
+    i, j = divmod(int(backend.xp.argmax(badness)), tile.shape[1])
+    row, column = down.start + i, across.start + j
+    entry = f"{name}[{row}, {column}] is {float(tile[i, j]):.9g}"
+    if kind == "asymmetry":
+        return (
+            f"A precomputed matrix must be symmetric, but {entry} and {name}[{column}, {row}] is "
+            f"{float(mirror[i, j]):.9g}. Correct it, or pass ({name} + {name}.T) / 2."
+        )
+    if kind == "negative":
+        return f"Negative values in data that must be distances: {entry}. Correct it."
+    return (
+        f"A point's distance from itself must be 0, but {entry}. For similarities, use "
+        "KernelPCA(kernel='precomputed')."
+    )

@@ -1,0 +1,134 @@
+"""Distances d between rows, as the kernel -d^2 / 2 that classical MDS centres."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from lowdim.backends import Array, Backend, Precision, host
+from lowdim.backends.precision import wide_enough
+from lowdim.blocks.job import Job, Selection
+from lowdim.blocks.rows import Rows
+from lowdim.gram.kernel import Kernel
+from lowdim.gram.kernels import DifferenceKernel, HostKernel, InnerKernel
+from lowdim.solvers.moments import Scatter, column_moments, summarise
+
+EUCLIDEAN = ("euclidean", "l2")
+_CITY_BLOCK = ("cityblock", "manhattan", "l1")
+# SciPy's names for the two metrics whose parameters default to statistics of the rows.
+_STANDARDISED = ("seuclidean", "se", "s")
+_MAHALANOBIS = ("mahalanobis", "mahal", "mah")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricKernel(Kernel):
+    """`base` gives the distance, or one less it (`complement`), or its square (`root`)."""
+
+    base: Kernel
+    complement: bool = False
+    root: bool = False
+    allow_nan: bool = False
+    #: False leaves the distances as they are.
+    squared: bool = True
+
+    @property
+    def threaded(self) -> bool:
+        return self.base.threaded
+
+    def widened(self, dtype: Precision = "float64") -> Self:
+        return replace(super().widened(dtype), base=self.base.widened(dtype))
+
+    def view(self, job: Job, rows: Rows) -> Rows:
+        return self.base.view(job, rows)
+
+    def check_new(self, job: Job, rows: Rows) -> None:
+        rows.refuse_non_finite(allow_nan=self.allow_nan)
+
+    def cost(self, entries_per_row: float) -> float:
+        return self.base.cost(entries_per_row)
+
+    def prepare(self, rows: Rows, selection: Selection) -> Any:
+        return self.base.prepare(rows, selection)
+
+    def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
+        tile = self.base.tile(backend, left, right, out)
+        if self.complement:
+            tile[...] = backend.xp.clip(1 - tile, min=0.0)
+        if self.root:
+            tile[...] = backend.xp.sqrt(tile)
+        if left is right:  # as in SciPy, whatever the formula gives
+            off_diagonal = backend.eye(tile.shape[0]) == 0
+            tile[...] = backend.xp.where(off_diagonal, tile, 0.0)
+        if self.squared:
+            backend.square_tile(tile, tile)
+        return tile
+
+
+def fit_metric(
+    job: Job, rows: Rows, metric: str | Callable[..., float], options: dict[str, Any] | None
+) -> MetricKernel:
+    """Check the rows, and settle the metric for them."""
+    backend, options = rows.backend, dict(options or {})
+    metric = metric.lower() if isinstance(metric, str) else metric
+    allow_nan = metric == "nan_euclidean"
+    moments = column_moments(job.quiet(), rows, allow_nan=allow_nan)
+    base: Kernel
+    is_plain = isinstance(metric, str) and not options
+    if is_plain and metric in (*_CITY_BLOCK, *EUCLIDEAN, "sqeuclidean"):
+        spread = (float(backend.xp.sum(moments.squares)) / rows.count) ** 0.5
+        size = spread * min(spread, 1e100) if metric == "sqeuclidean" else spread
+        base = DifferenceKernel(
+            dtype=wide_enough(rows.dtype, size),
+            sparse=rows.stays_sparse,
+            absolute=metric in _CITY_BLOCK,
+            gamma=None,
+        )
+    elif is_plain and metric == "cosine":
+        base = InnerKernel(dtype="float64", sparse=rows.stays_sparse, unit_rows=True)
+    else:
+        # SciPy would estimate these from each tile's own rows.
+        if metric in _STANDARDISED and "V" not in options:
+            options["V"] = backend.to_host(moments.squares) / (rows.count - 1)
+        if metric in _MAHALANOBIS and "VI" not in options:
+            options["VI"] = _inverse_covariance(job, rows)
+        sparse = rows.is_sparse and callable(metric)
+        base = HostKernel(dtype="float64", sparse=sparse, function=metric, options=options)
+        if isinstance(metric, str):
+            _try_out(base, rows)
+    return MetricKernel(
+        dtype=base.dtype,
+        sparse=base.sparse,
+        definite=False,
+        base=base,
+        complement=is_plain and metric == "cosine",
+        root=is_plain and metric in EUCLIDEAN,
+        allow_nan=allow_nan,
+    )
+
+
+def _try_out(kernel: HostKernel, rows: Rows) -> None:
+    sample = kernel.prepare(rows, slice(0, 2))
+    try:
+        host.metric_tile(sample, sample, kernel.function, kernel.options)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"metric={kernel.function!r} with metric_params for {sorted(kernel.options)} does not "
+            f"work on these rows: {str(error).splitlines()[0]}. See scipy.spatial.distance.cdist."
+        ) from error
+
+
+def _inverse_covariance(job: Job, rows: Rows) -> Array:
+    job = job.reserve(48 * rows.width**2, "The Mahalanobis metric")
+    blocks = job.blocks(rows.count, 16 * rows.width, at_least=rows.width)
+    scatter = summarise(
+        job, "scatter", lambda span: Scatter.of(rows, span, None, "float64"), blocks
+    )
+    covariance = rows.backend.to_host(scatter.matrix()) / (rows.count - 1)
+    deviations = np.sqrt(np.diagonal(covariance))
+    if not deviations.all() or np.linalg.cond(covariance / deviations / deviations[:, None]) > 1e14:
+        raise ValueError(
+            "metric='mahalanobis' needs the inverse covariance of the rows, which is singular. "
+            "Drop constant or dependent columns, or pass metric_params={'VI': ...}."
+        )
+    return np.linalg.inv(covariance)

@@ -1,0 +1,77 @@
+"""From scores back to rows, by kernel ridge regression of the centred rows on the scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowdim.backends import Array
+from lowdim.blocks.job import Job, spans
+from lowdim.blocks.rows import Rows
+from lowdim.gram.kernel import KernelMatrix
+from lowdim.gram.kernels import KernelChoice
+from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_memory
+from lowdim.gram.products import TiledOperator
+from lowdim.gram.tiled_route import KernelProjector
+from lowdim.solvers.centred_rows import CentredRows
+from lowdim.solvers.moments import column_moments
+from lowdim.solvers.ridge import solve_dense, solve_iteratively
+from lowdim.solvers.spectrum import dense_memory
+
+_COLUMNS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Preimage:
+    job: Job
+    choice: KernelChoice
+    alpha: float
+    tol: float
+    rng: np.random.Generator
+
+    def fit(self, rows: Rows, scores: Rows, centred: bool) -> KernelProjector:
+        job, backend, size = self.job, self.job.backend, rows.count
+        kernel = self.choice.fit(job, scores, centred=False)[0].widened()
+        matrix = KernelMatrix.of(job, kernel, scores)
+        mean = column_moments(job.quiet(), rows).mean.value
+        if self.choice.kernel == "linear" and not centred:
+            mean = mean * 0
+        targets = CentredRows(rows, mean, "float64")
+        coefficients = backend.empty((size, rows.width))
+        job = job.reserve(
+            8 * size * 12 * min(rows.width, _COLUMNS_AT_ONCE), "The inverse transform"
+        )
+        if self.choice.kernel == "linear":
+            # The scores are orthogonal projections, whose exact inverse needs no ridge.
+            columns = scores.block(slice(0, size), "float64")
+            columns = columns * backend.reciprocal(backend.column_norms(columns) ** 2)
+            coefficients = backend.matmul(columns, targets.transposed_times(job, columns).T)
+        elif self._prefers_dense(job, matrix, rows.width):
+            needed = dense_memory(size) + 24 * size * rows.width
+            job = job.reserve(needed, "The inverse transform", "use a positive alpha and kernel")
+            operator = TiledOperator(job, matrix, 0)
+            coefficients = solve_dense(operator, self.alpha, targets.block(slice(0, size)))
+        else:
+            self._iterate(job, matrix, targets, coefficients)
+        return KernelProjector(kernel, coefficients, -mean)
+
+    def _prefers_dense(self, job: Job, matrix: KernelMatrix, width: int) -> bool:
+        size = matrix.shape[0]
+        if not (matrix.kernel.definite and self.alpha > 0):
+            return True
+        fits = 1.4 * (dense_memory(size) + 24 * size * width) <= job.budget
+        return fits and size < 15 * (matrix.cost + 4 * width)
+
+    def _iterate(self, job: Job, matrix: KernelMatrix, targets: CentredRows, out: Array) -> None:
+        size, width = out.shape
+        operator = TiledOperator(job, matrix, min(width, _COLUMNS_AT_ONCE))
+        job = operator.tiling.job
+        landmarks = affordable_landmarks(
+            matrix, size**2 * (matrix.cost + 4 * width), job.budget / 2, 16
+        )
+        job = job.reserve(sketch_memory(matrix, landmarks), "The sketch")
+        operator.store(0.9 * job.spare)
+        with job.backend.parallel():
+            sketch = nystrom_sketch(job, matrix, landmarks, False, self.rng) if landmarks else None
+            for columns in spans(width, _COLUMNS_AT_ONCE):
+                block = targets.block(slice(0, size), columns)
+                out[:, columns] = solve_iteratively(operator, self.alpha, block, self.tol, sketch)

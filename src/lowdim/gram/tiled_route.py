@@ -1,0 +1,156 @@
+"""Eigenpairs of a kernel matrix that is made tile by tile, and stored as far as that pays."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lowdim.backends import Array
+from lowdim.blocks.job import Job
+from lowdim.blocks.rows import Rows
+from lowdim.gram.embedding import Embedding
+from lowdim.gram.kernel import Kernel, KernelMatrix
+from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_memory
+from lowdim.gram.products import TiledOperator, cross_product
+from lowdim.solvers.davidson import BlockShape, davidson
+from lowdim.solvers.operators import Centred, center_columns
+from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum, signs
+
+_DENSE_SIZE = 320
+_MOST_PASSES = 1000
+# A kernel this cheap is remade about as fast as memory is read, so a large store does not pay.
+_CHEAP_KERNEL = 80
+_CHEAP_KERNEL_STORE = 2**31
+
+
+@dataclass(frozen=True)
+class KernelProjector:
+    """scores = kernel(new rows, training rows) @ coefficients - offset."""
+
+    kernel: Kernel
+    coefficients: Array
+    offset: Array
+
+    def project(self, job: Job, rows: Rows, training: Rows) -> Array:
+        self.kernel.check_new(job, rows)
+        matrix = KernelMatrix.of(job, self.kernel.widened(rows.dtype), rows, training)
+        return cross_product(job, matrix, self.coefficients, rows.dtype, self.offset)
+
+    def leading(self, count: int) -> "KernelProjector":
+        return replace(self, coefficients=self.coefficients[:, :count], offset=self.offset[:count])
+
+
+@dataclass(frozen=True)
+class _Solution:
+    spectrum: Spectrum
+    operator: TiledOperator | Centred
+    kernel: Kernel
+    method: str
+
+
+@dataclass(frozen=True)
+class TiledRoute:
+    job: Job
+    rows: Rows
+    kernel: Kernel
+    #: None asks for every positive eigenvalue.
+    count: int | None
+    tol: float
+    rng: np.random.Generator
+    center: bool = True
+    method: str = "auto"
+
+    def embed(self) -> Embedding:
+        solution = self._solve()
+        backend, operator = self.job.backend, solution.operator
+        solution.spectrum.warn_unless_met(self.tol)
+        spectrum = solution.spectrum.positive_part()
+        spectrum = spectrum.leading(spectrum.rank if self.count is None else self.count)
+        flips = signs(spectrum.vectors, self.tol, None if self.kernel.is_given else self.rows)
+        spectrum = replace(spectrum, vectors=spectrum.vectors * flips)
+        coefficients = spectrum.vectors * backend.reciprocal(backend.xp.sqrt(spectrum.values))
+        offset = backend.zeros(coefficients.shape[1])
+        if isinstance(operator, Centred):
+            coefficients = center_columns(backend, coefficients)
+            offset = operator.means @ coefficients
+        projector = KernelProjector(solution.kernel, coefficients, offset)
+        return Embedding(spectrum, operator.trace, solution.method, projector)
+
+    def _solve(self) -> _Solution:
+        size, count = self.rows.count, self.count
+        # A user's own matrix is not to be copied, unless it is tiny or that cannot be helped.
+        may_hold = self.method != "streamed" and 1.4 * dense_memory(size) <= self.job.budget
+        if count is None or 3 * count > size:
+            return self._dense()
+        crowded = not self.kernel.is_given and size < 24 * count + _DENSE_SIZE
+        if may_hold and (size <= _DENSE_SIZE or crowded):
+            return self._dense()
+        # Where iterating would cost more than the dense solution, as in a tight cluster, take that.
+        passes = min(_MOST_PASSES, 40 + 2 * size // (count + 8)) if may_hold else _MOST_PASSES
+        solution = self._iterate(count, passes)
+        if not may_hold or solution.spectrum.meets(self.tol):
+            return solution
+        del solution
+        return self._dense()
+
+    def _wrap(self, tiled: TiledOperator) -> TiledOperator | Centred:
+        return Centred(tiled) if self.center else tiled
+
+    def _dense(self) -> _Solution:
+        size, kernel = self.rows.count, self.kernel.widened()
+        wanted = "all" if self.count is None else f"{self.count:,}"
+        job = self.job.reserve(
+            dense_memory(size),
+            f"Finding {wanted} components of {size:,} rows",
+            "lower n_components",
+        )
+        operator = self._wrap(TiledOperator(job, KernelMatrix.of(job, kernel, self.rows), 0))
+        method = "streamed" if self.method == "streamed" else "stored"
+        return _Solution(dense_spectrum(operator, self.count), operator, kernel, method)
+
+    def _iterate(self, count: int, max_passes: int) -> _Solution:
+        job, size = self.job, self.rows.count
+        matrix = KernelMatrix.of(job, self.kernel, self.rows)
+        step = job.backend.vector_step(self.kernel.dtype)
+        shape = BlockShape.choose(size, count, step, True, job.budget / 3)
+        landmarks = self._landmarks(matrix, shape)
+        if not landmarks:
+            shape = BlockShape.choose(size, count, step, False, job.budget / 2)
+        purpose = f"Finding {count:,} components of {size:,} rows"
+        job = job.reserve(shape.memory(size), purpose, "lower n_components")
+        tiled = TiledOperator(job, matrix, shape.width)
+        job = tiled.tiling.job
+        if self.method == "stored" and not self.kernel.is_given:
+            job.reserve(tiled.triangle_bytes, "method='stored'", "use method='auto'")
+            landmarks = self._landmarks(matrix, shape, job.budget - tiled.triangle_bytes)
+        else:
+            landmarks = min(landmarks, self._landmarks(matrix, shape, job.budget))
+        job = job.reserve(sketch_memory(matrix, landmarks), "The sketch")
+        stored = self._bytes_to_store(job, tiled)
+        tiled.store(stored)
+        operator = self._wrap(tiled)
+        with job.backend.parallel():
+            sketch = (
+                nystrom_sketch(job, matrix, landmarks, self.center, self.rng) if landmarks else None
+            )
+            spectrum = davidson(operator, count, self.tol, shape, self.rng, sketch, max_passes)
+        is_stored = stored >= tiled.triangle_bytes or self.method == "stored"
+        return _Solution(spectrum, operator, self.kernel, "stored" if is_stored else "streamed")
+
+    def _landmarks(
+        self, matrix: KernelMatrix, shape: BlockShape, memory: float | None = None
+    ) -> int:
+        """A sketch may cost a share of one pass, and needs several landmarks for each component."""
+        entries = self.rows.count**2 / 2
+        work = 0.5 * entries * (min(matrix.cost, 200) + 4 * shape.width)
+        memory = self.job.budget / 2 if memory is None else memory
+        return affordable_landmarks(matrix, work, memory, least=max(96, 3 * shape.width))
+
+    def _bytes_to_store(self, job: Job, tiled: TiledOperator) -> float:
+        if self.kernel.is_given or self.method == "streamed":
+            return 0
+        if self.method == "stored":
+            return tiled.triangle_bytes
+        if tiled.matrix.cost <= _CHEAP_KERNEL and tiled.triangle_bytes > _CHEAP_KERNEL_STORE:
+            return 0
+        room = 0.9 * job.spare
+        return room if room > tiled.triangle_bytes / 20 else 0

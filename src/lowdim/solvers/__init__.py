@@ -1,0 +1,1 @@
+"""Eigenpairs, moments and linear systems, written against the array API alone."""

@@ -1,0 +1,107 @@
+"""A fitted set of principal axes at work: scores, reconstructions and likelihoods."""
+
+import math
+from dataclasses import dataclass
+
+from lowdim.backends import Array, Backend, backend_of
+from lowdim.backends.precision import wide_enough
+from lowdim.blocks.job import Job
+from lowdim.blocks.rows import Rows, map_rows
+from lowdim.solvers.centred_rows import CentredRows
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """A Gaussian with `variances` along the `directions`, and `noise` across them. All float64."""
+
+    mean: Array
+    directions: Array
+    variances: Array
+    noise: float
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.mean)
+
+    def _projection(self, whiten: bool) -> Array:
+        """Null axes give zero scores, not rounding noise."""
+        backend = self.backend
+        if whiten:
+            return self.directions * backend.reciprocal(backend.xp.sqrt(self.variances))
+        return self.directions * backend.cast(self.variances > 0)
+
+    def scores(self, job: Job, rows: Rows, whiten: bool) -> Array:
+        dtype = wide_enough(rows.dtype, self.backend.peak(self.variances) ** 0.5)
+        return CentredRows(rows, self.mean, dtype).times(job, self._projection(whiten), rows.dtype)
+
+    def reconstruct(self, job: Job, scores: Rows, whiten: bool) -> Array:
+        backend, dtype = self.backend, scores.dtype
+        axes = self.directions * backend.xp.sqrt(self.variances) if whiten else self.directions
+        axes, mean = backend.cast(axes.T, dtype), backend.cast(self.mean, dtype)
+
+        def compute(span: slice) -> Array:
+            block = scores.block(span) @ axes
+            block += mean
+            return block
+
+        return map_rows(job, scores, compute, self.mean.shape[0])
+
+    def _squared_distances(self, job: Job, rows: Rows, within: Array, across: float) -> Array:
+        """sum(within * scores^2) + across * |row - its projection|^2, for each row."""
+        xp, projection = self.backend.xp, self._projection(whiten=False)
+        centred = CentredRows(rows, self.mean, "float64")
+
+        def compute(span: slice) -> Array:
+            block = centred.block(span)
+            scores = block @ projection
+            total = (scores * scores) @ within
+            if across:  # from the residual itself: a difference of squared lengths would cancel
+                block -= scores @ projection.T
+                total += across * xp.vecdot(block, block)
+            return total[:, None]
+
+        return map_rows(job, rows, compute, 1, "float64")[:, 0]
+
+    def distance_within(self, job: Job, rows: Rows) -> Array:
+        return self._squared_distances(job, rows, self.backend.reciprocal(self.variances), 0.0)
+
+    def distance_from(self, job: Job, rows: Rows) -> Array:
+        return self._squared_distances(job, rows, self.variances * 0, 1.0)
+
+    @property
+    def _modelled_variances(self) -> Array:
+        return self.backend.xp.clip(self.variances, min=self.noise)
+
+    @property
+    def _is_singular(self) -> bool:
+        rank = int(self.backend.xp.count_nonzero(self.variances))
+        return self.noise == 0 and rank < self.mean.shape[0]
+
+    def log_likelihood(self, job: Job, rows: Rows) -> Array:
+        if self._is_singular:
+            rows.refuse_non_finite()
+            return self.backend.zeros(rows.count) - math.inf
+        (width, count), variances = self.directions.shape, self._modelled_variances
+        log_determinant = float(self.backend.xp.sum(self.backend.xp.log(variances)))
+        log_determinant += (width - count) * math.log(self.noise or 1.0)
+        distances = self._squared_distances(job, rows, 1 / variances, self._inverse_noise)
+        return -0.5 * (distances + log_determinant + width * math.log(2 * math.pi))
+
+    @property
+    def _inverse_noise(self) -> float:
+        return 1 / self.noise if self.noise else 0.0
+
+    def _with_spectrum(self, along: Array, across: float) -> Array:
+        identity = self.backend.eye(self.mean.shape[0])
+        return (self.directions * (along - across)) @ self.directions.T + across * identity
+
+    def covariance(self) -> Array:
+        return self._with_spectrum(self._modelled_variances, self.noise)
+
+    def precision(self) -> Array:
+        if self._is_singular:
+            raise ValueError(
+                "The covariance is singular, as the components hold all the variance of data "
+                "without full rank. Keep fewer components."
+            )
+        return self._with_spectrum(1 / self._modelled_variances, self._inverse_noise)

@@ -1,0 +1,207 @@
+"""Summaries of rows that merge: each is made from one block, and `merge` joins two.
+
+A mean is kept as one of the entries plus an offset from it. That makes constant columns exact, and
+keeps the digits that a large common offset would take.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from lowdim.backends import Array, Precision, backend_of
+from lowdim.blocks.job import Job
+from lowdim.blocks.rows import Rows
+
+
+class Summary(Protocol):
+    def merge(self, other: Self) -> Self: ...
+
+
+AnySummary = TypeVar("AnySummary", bound=Summary)
+
+
+def summarise(
+    job: Job,
+    label: str,
+    of_block: Callable[[slice], AnySummary],
+    blocks: list[slice],
+    bytes_each: float = 0,
+) -> AnySummary:
+    """Merge the summaries of all blocks. Callers check that the result is finite."""
+    total: list[AnySummary] = []
+
+    def work(span: slice) -> AnySummary:
+        with np.errstate(all="ignore"):
+            return of_block(span)
+
+    def collect(part: AnySummary) -> None:
+        with np.errstate(all="ignore"):
+            total[:] = [total[0].merge(part) if total else part]
+
+    job.map(label, work, blocks, collect, bytes_each=bytes_each)
+    return total[0]
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Weight and mean of each column."""
+
+    weight: Array
+    origin: Array
+    offset: Array
+
+    @property
+    def value(self) -> Array:
+        return self.origin + self.offset
+
+    def merge(self, other: "Mean") -> tuple["Mean", Array]:
+        """The joint mean, and the row whose square the gap between the two adds to the scatter."""
+        backend = backend_of(self.origin)
+        xp, weight = backend.xp, self.weight + other.weight
+        origin = xp.where(self.weight > 0, self.origin, other.origin)
+        share = other.weight * backend.reciprocal(weight)
+        gap = (other.origin - origin) + (other.offset - self.offset)
+        offset = self.offset + gap * share
+        return Mean(weight, origin, offset), gap * xp.sqrt(self.weight * share)
+
+
+@dataclass(frozen=True)
+class ColumnMoments:
+    """Mean and summed squared deviations of each column, over the entries that are not NaN."""
+
+    mean: Mean
+    squares: Array
+
+    def merge(self, other: "ColumnMoments") -> "ColumnMoments":
+        mean, link = self.mean.merge(other.mean)
+        return ColumnMoments(mean, self.squares + other.squares + link * link)
+
+
+def column_moments(
+    job: Job, rows: Rows, weights: Array | None = None, *, allow_nan: bool = False
+) -> ColumnMoments:
+    """One pass, which also refuses values that are not finite or are out of range."""
+    backend, xp = job.backend, job.backend.xp
+    sparse = rows.stays_sparse and not allow_nan
+
+    def of_block(span: slice) -> ColumnMoments:
+        block = rows.block(span, sparse=sparse)
+        if weights is not None and not sparse and not backend.all_finite(block):
+            rows.refuse_non_finite(span, allow_nan=allow_nan)
+        *mean, squares = backend.column_moments(block, None if weights is None else weights[span])
+        return ColumnMoments(Mean(*mean), squares)
+
+    entries = rows.entries_per_row if sparse else rows.width
+    blocks = job.blocks(rows.count, 48 * entries, at_least=int(128 * rows.width / entries))
+    moments = summarise(job, "column moments", of_block, blocks, 96 * rows.width)
+    has_gaps = weights is None and bool(xp.any(moments.mean.weight < rows.count))
+    if has_gaps or not backend.all_finite(moments.squares):
+        rows.refuse_non_finite(allow_nan=allow_nan)
+    check_magnitudes(rows, moments.mean, moments.squares)
+    return moments
+
+
+def check_magnitudes(rows: Rows, mean: Mean, squares: Array) -> None:
+    """Refuse data whose squares leave float64's range, going by their mean and spread."""
+    backend = rows.backend
+    if not backend.all_finite(squares):
+        rows.check_magnitude(float("inf"))
+    spread = backend.peak(squares * backend.reciprocal(mean.weight)) ** 0.5
+    rows.check_magnitude(max(spread, backend.peak(mean.origin), backend.peak(mean.offset)))
+
+
+def centred_block(
+    rows: Rows, span: slice, weights: Array | None, dtype: Precision
+) -> tuple[Mean, Array]:
+    """The block's own mean, and its rows less that mean, times the roots of their weights."""
+    backend, block = rows.backend, rows.block(span)
+    xp, ones = backend.xp, backend.zeros(rows.width) + 1
+    if weights is None:
+        origin = backend.copy(backend.cast(block[0, :]))
+        mean = Mean(
+            ones * block.shape[0], origin, backend.shifted_sums(block, origin) / block.shape[0]
+        )
+        return mean, backend.shift(block, mean.value, dtype)
+    weights = weights[span]
+    origin = backend.copy(backend.cast(block[int(xp.argmax(weights)), :]))
+    weight, centred = ones * xp.sum(weights), backend.shift(block, origin, "float64")
+    mean = Mean(weight, origin, (weights @ centred) * backend.reciprocal(weight))
+    centred -= mean.offset
+    centred *= xp.sqrt(weights)[:, None]
+    return mean, backend.cast(centred, dtype)
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Partial results that simply add, in float64. Merging reuses the first one's array."""
+
+    total: Array
+
+    def merge(self, other: "Sum") -> "Sum":
+        backend = backend_of(self.total)
+        return Sum(backend.accumulate(backend.cast(self.total), other.total))
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Mean and scatter matrix. The scatter is `blocks` plus the squares of the `links`."""
+
+    mean: Mean
+    blocks: Sum
+    links: tuple[Array, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Rows, span: slice, weights: Array | None, dtype: Precision) -> "Scatter":
+        mean, centred = centred_block(rows, span, weights, dtype)
+        return cls(mean, Sum(rows.backend.scatter(centred)))
+
+    def merge(self, other: "Scatter") -> "Scatter":
+        mean, link = self.mean.merge(other.mean)
+        merged = Scatter(mean, self.blocks.merge(other.blocks), (*self.links, *other.links, link))
+        # One product for many links costs far less than a rank-one update for each.
+        return merged if len(merged.links) < 64 else Scatter(mean, Sum(merged.matrix()))
+
+    def matrix(self) -> Array:
+        backend = backend_of(self.mean.origin)
+        if not self.links:
+            return backend.cast(self.blocks.total)
+        with np.errstate(all="ignore"):
+            return backend.scatter(backend.xp.stack(self.links)) + self.blocks.total
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Mean and a matrix R with R'R = scatter. Unlike the scatter, it loses no small directions."""
+
+    mean: Mean
+    root: Array
+
+    @classmethod
+    def of(cls, rows: Rows, span: slice, weights: Array | None) -> "Factor":
+        mean, centred = centred_block(rows, span, weights, "float64")
+        if not rows.backend.all_finite(centred):
+            rows.refuse_overflow(span)
+        return cls(mean, _compress(centred))
+
+    def merge(self, other: "Factor") -> "Factor":
+        mean, link = self.mean.merge(other.mean)
+        xp = backend_of(link).xp
+        return Factor(mean, _compress(xp.concat([self.root, other.root, link[None, :]])))
+
+
+def _compress(root: Array) -> Array:
+    return root if root.shape[0] <= root.shape[1] else backend_of(root).triangular_factor(root)
+
+
+def root_of(scatter: Array) -> Array:
+    """A square R with R'R = scatter, accurate for each column on its own scale."""
+    backend = backend_of(scatter)
+    xp = backend.xp
+    lengths = xp.sqrt(xp.linalg.diagonal(scatter))
+    scale = backend.reciprocal(lengths)
+    values, vectors = backend.eigh(scatter * scale * scale[:, None])
+    # A root of rounding noise would pass for a real direction.
+    values = xp.where(values > 1e-15 * values[0], values, 0.0)
+    return xp.sqrt(values)[:, None] * vectors.T * lengths
