@@ -1,6 +1,6 @@
 """The back end for any array API library. Its kernels are the oracles of their faster twins."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -143,13 +143,13 @@ class Backend:
         return 1.0
 
     def parallel(self) -> AbstractContextManager[object]:
-        """A stretch of many short `map` calls, which should share their threads."""
+        """A stretch of work whose steps share one set of threads."""
         return nullcontext()
 
     def map(
         self,
         work: Callable[[Item], Result],
-        items: Iterable[Item],
+        items: Sequence[Item],
         collect: Callable[[Result], object],
         in_flight: int,
     ) -> None:
@@ -242,10 +242,14 @@ class Backend:
         """`condensed_entries` for consecutive rows and columns."""
         return self.condensed_entries(condensed, size, self.indices(rows), self.indices(columns))
 
-    def asymmetry(self, upper: Array, lower: Array) -> float:
-        """The largest |upper - lower.T|, which is finite only if both are."""
+    def survey_tile(self, tile: Array, opposite: Array | None) -> tuple[float, float, float]:
+        """The range of the entries and 0, and the largest |tile - opposite.T|.
+
+        The three are all finite only if the tiles are.
+        """
         with np.errstate(all="ignore"):
-            return self.peak(upper - lower.T)
+            gap = 0.0 if opposite is None else self.peak(tile - opposite.T)
+        return min(float(self.xp.min(tile)), 0.0), max(float(self.xp.max(tile)), 0.0), gap
 
     def tile_sums(self, tile: Array) -> tuple[Array, Array]:
         """Row sums and column sums, in float64."""
@@ -293,6 +297,17 @@ class Backend:
         """block.T @ block."""
         with np.errstate(all="ignore"):
             return block.T @ block
+
+    def shifted_scatter(self, block: Array, origin: Array, dtype: Precision) -> Array:
+        """The scatter of block - origin, with products in `dtype`."""
+        return self.scatter(self.shift(block, origin, dtype))
+
+    def shifted_product(self, block: Array, origin: Array, vectors: Array, out: Array) -> bool:
+        """(block - origin) @ vectors, in the vectors' precision. Returns whether it is finite."""
+        with np.errstate(all="ignore"):
+            product = self.shift(block, origin, self.precision_of(vectors)) @ vectors
+        out[...] = self.narrow(product, self.precision_of(out))
+        return self.all_finite(out)
 
     def column_moments(self, block: Array, weights: Array | None) -> tuple[Array, ...]:
         """Per column, NaN apart: weight, an entry, the mean less that entry, squared deviations."""

@@ -6,12 +6,11 @@ callers. So all parallel work is `nogil` code on plain threads, which end with t
 
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
 from threadpoolctl import ThreadpoolController
@@ -75,50 +74,118 @@ if hasattr(os, "register_at_fork"):
 
 def thread_count() -> int:
     """As many as BLAS may use, so that joblib's and Dask's workers do not oversubscribe."""
-    if getattr(_local, "is_worker", False):
-        return 1
+    if count := getattr(_local, "count", 0):
+        return count
     with _hold.lock:
-        return min(_hold.counts(), default=os.cpu_count() or 1)
+        return min(_hold.counts() or [os.cpu_count() or 1])
 
 
-def _start_worker() -> None:
-    _local.is_worker = True
+def _start_helper() -> None:
+    _local.count = 1
     _limit_blas()  # OpenMP builds keep the count per thread
 
 
 @contextmanager
 def pool() -> Iterator[ThreadPoolExecutor]:
-    """The calling thread's pool. Nested uses share the outermost one."""
+    """The calling thread's helpers. Nested uses share the outermost ones."""
     if getattr(_local, "pool", None):
         yield _local.pool
         return
-    with _hold, ThreadPoolExecutor(thread_count(), "lowdim", _start_worker) as executor:
-        _local.pool = executor
+    count = thread_count()
+    with _hold, ThreadPoolExecutor(max(count - 1, 1), "lowdim", _start_helper) as executor:
         try:
+            _local.pool, _local.count = executor, count
             yield executor
         finally:
-            _local.pool = None
+            _local.pool, _local.count = None, 0
+
+
+class _Queue(Generic[Item, Result]):
+    """Threads take items in turn, and whichever finishes the oldest one collects what is ready."""
+
+    def __init__(
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        collect: Callable[[Result], object],
+        in_flight: int,
+    ) -> None:
+        self.work, self.items, self.collect, self.in_flight = work, items, collect, in_flight
+        self.turn = threading.Condition()
+        self.started = self.collected = 0
+        self.ready: dict[int, Result] = {}
+        self.errors: dict[int, BaseException] = {}
+
+    def drain(self) -> None:
+        index = -1
+        try:
+            while (index := self._take()) >= 0:
+                self._deliver(index, self.work(self.items[index]))
+        except BaseException as error:
+            self.stop(index if isinstance(error, Exception) else -1, error)
+
+    def stop(self, index: int, error: BaseException) -> None:
+        with self.turn:
+            self.errors[index] = error
+            self.turn.notify_all()
+
+    def _take(self) -> int:
+        with self.turn:
+            while not self.errors and self.started < len(self.items):
+                if self.started - self.collected < self.in_flight:
+                    self.started += 1
+                    return self.started - 1
+                self.turn.wait()
+        return -1
+
+    def _deliver(self, index: int, result: Result) -> None:
+        with self.turn:
+            self.ready[index] = result
+            while self.collected in self.ready:
+                self.collect(self.ready.pop(self.collected))
+                self.collected += 1
+            self.turn.notify_all()
 
 
 def map_in_order(
     work: Callable[[Item], Result],
-    items: Iterable[Item],
+    items: Sequence[Item],
     collect: Callable[[Result], object],
     in_flight: int,
 ) -> None:
-    """Run `work` on the pool and `collect` here, in the items' order: sums are then repeatable."""
-    pending: deque[Future[Result]] = deque()
+    """Run `work` on all threads, this one included, and `collect` in the items' order.
+
+    The order makes sums repeatable, and makes an error that of the first item to have one.
+    """
+    queue = _Queue(work, items, collect, in_flight)
     with pool() as executor:
+        count = _local.count
         try:
-            for item in items:
-                if len(pending) == in_flight:
-                    collect(pending.popleft().result())
-                pending.append(executor.submit(work, item))
-            while pending:
-                collect(pending.popleft().result())
+            helpers = [executor.submit(queue.drain) for _ in range(min(count, in_flight) - 1)]
+            _local.count = 1  # a map within the work must not wait for the busy helpers
+            queue.drain()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        except BaseException as error:
+            queue.stop(-1, error)
         finally:
-            for future in pending:
-                future.cancel()
+            _local.count = count
+    if queue.errors:
+        raise queue.errors[min(queue.errors)]
+
+
+@contextmanager
+def blas_threads() -> Iterator[None]:
+    """Give the cores back to BLAS for one large call, if this thread's helpers are idle."""
+    is_holding = getattr(_local, "count", 0) > 1
+    if is_holding:
+        _hold.__exit__()
+    try:
+        yield
+    finally:
+        if is_holding:
+            _hold.__enter__()
 
 
 def interruptible(call: Callable[[], Result]) -> Result:

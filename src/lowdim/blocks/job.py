@@ -15,7 +15,7 @@ Selection: TypeAlias = slice | Any
 
 _SAFE_SHARE = 0.7
 # Small enough to stay in cache between the steps on a block, large enough to hide Python's cost.
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**23
 
 
 class MemoryLimitError(MemoryError, ValueError):
@@ -88,8 +88,11 @@ class Job:
     def blocks(self, total: int, bytes_each: float, at_least: int = 1) -> list[slice]:
         """Slices of rows that need `bytes_each`: cache-sized, or `at_least` long if that fits."""
         self.reserve(2 * bytes_each, "One row")
-        affordable = self.budget / (4 * self.backend.thread_count() * bytes_each)
+        threads = self.backend.thread_count()
+        affordable = self.budget / (4 * threads * bytes_each)
         rows = int(min(max(_BLOCK_BYTES / bytes_each, at_least), affordable))
+        if total > rows > 0:  # the same number of blocks for each thread
+            rows = min(rows, 32 + total // (-(-total // (rows * threads)) * threads))
         return spans(total, rows - rows % 32 if rows > 32 else rows, multiple=32)
 
     def map(

@@ -187,28 +187,43 @@ def as_weights(sample_weight: Any, rows: Rows) -> Array | None:
     return weights
 
 
+def fill_rows(
+    job: Job,
+    rows: Rows,
+    fill: Callable[[slice, Array], bool],
+    width: int,
+    dtype: Precision,
+    *,
+    sparse: bool = False,
+    allow_nan: bool = False,
+) -> Array:
+    """A result for each row. `fill(span, out)` writes a block's, and says whether it is finite."""
+    job.check_output(rows.count * width, dtype, "transform them in batches")
+    out = job.backend.empty((rows.count, width), dtype)
+
+    def work(span: slice) -> None:
+        with np.errstate(all="ignore"):
+            if not fill(span, out[span, :]):
+                rows.refuse_overflow(span, allow_nan=allow_nan)
+
+    bytes_each = 16 * ((rows.entries_per_row if sparse else rows.width) + width)
+    job.map("transforming", work, job.blocks(rows.count, bytes_each, at_least=256))
+    return out
+
+
 def map_rows(
     job: Job,
     rows: Rows,
     compute: Callable[[slice], Array],
     width: int,
     dtype: Precision | None = None,
-    *,
-    sparse: bool = False,
-    allow_nan: bool = False,
+    **options: bool,
 ) -> Array:
-    """Stack `compute(span)` over all blocks of rows. Results that are not finite are refused."""
+    """`fill_rows` with the results of `compute(span)`."""
     backend, dtype = job.backend, dtype or rows.dtype
-    job.check_output(rows.count * width, dtype, "transform them in batches")
-    out = backend.empty((rows.count, width), dtype)
 
-    def fill(span: slice) -> None:
-        with np.errstate(all="ignore"):
-            result = backend.cast(compute(span), dtype)
-        if not backend.all_finite(result):
-            rows.refuse_overflow(span, allow_nan=allow_nan)
-        out[span, :] = result
+    def fill(span: slice, out: Array) -> bool:
+        out[...] = backend.cast(compute(span), dtype)
+        return backend.all_finite(out)
 
-    bytes_each = 16 * ((rows.entries_per_row if sparse else rows.width) + width)
-    job.map("transforming", fill, job.blocks(rows.count, bytes_each, at_least=256))
-    return out
+    return fill_rows(job, rows, fill, width, dtype, **options)

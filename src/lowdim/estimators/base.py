@@ -29,8 +29,8 @@ class Estimator(TransformerMixin, BaseEstimator):
     verbose: bool
 
     @contextmanager
-    def _draft(self, *, fresh: bool = True) -> Iterator[Self]:
-        """A copy to fit, whose state becomes this model's only if nothing goes wrong."""
+    def _draft(self, X: Any, *, fresh: bool = True) -> Iterator[Self]:
+        """A copy to fit to X, whose state becomes this model's only if nothing goes wrong."""
         parameters = self.get_params(deep=False)
         for name, allowed in (_SHARED_RULES | self._rules).items():
             if name in parameters:
@@ -39,7 +39,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         if fresh:
             for name in [name for name in vars(draft) if name.endswith("_")]:
                 delattr(draft, name)
-        yield draft
+        with backend_of(X).parallel():
+            yield draft
         self.__dict__ = draft.__dict__
 
     def _job(self, rows: Rows) -> Job:

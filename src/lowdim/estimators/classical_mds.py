@@ -82,7 +82,7 @@ class ClassicalMDS(SpectralEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features), or to precomputed distances."""
-        with self._draft() as draft:
+        with self._draft(X) as draft:
             draft._fit(X)
         return self
 

@@ -138,13 +138,13 @@ class KernelPCA(SpectralEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features), or to a precomputed square matrix."""
-        with self._draft() as draft:
+        with self._draft(X) as draft:
             draft._fit(X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return its scores, of shape (n_samples, n_components)."""
-        with self._draft() as draft:
+        with self._draft(X) as draft:
             return draft._fit(X)
 
     def _fit(self, X: Any) -> Array:

@@ -90,13 +90,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features). A weight of 2 counts a row twice."""
-        with self._draft() as draft:
+        with self._draft(X) as draft:
             draft._fit(draft._training_rows(X), sample_weight)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return its scores, of shape (n_samples, n_components)."""
-        with self._draft() as draft:
+        with self._draft(X) as draft:
             rows = draft._training_rows(X)
             draft._fit(rows, sample_weight)
             return draft._model().scores(self._job(rows), rows, self.whiten)
@@ -119,7 +119,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The model is then that of one `fit` to all rows so far."""
-        with self._draft(fresh=False) as draft:
+        with self._draft(X, fresh=False) as draft:
             draft._extend(X, sample_weight)
         return self
 

@@ -56,14 +56,14 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features)."""
-        with self._draft() as draft:
+        with self._draft(X) as draft:
             rows = draft._training_rows(X)
             draft._store(draft._moments_of(rows), rows, rows.count)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The model is then that of one `fit` to all rows so far."""
-        with self._draft(fresh=False) as draft:
+        with self._draft(X, fresh=False) as draft:
             if hasattr(draft, "mean_"):
                 rows = draft._new_rows(X, "mean_")
                 moments = draft._moments.merge(draft._moments_of(rows))

@@ -35,7 +35,7 @@ class GivenKernel(Kernel):
         return True
 
     def cost(self, entries_per_row: float) -> float:
-        return 40
+        return 80  # reading main memory
 
     def check_new(self, job: Job, rows: Rows) -> None:
         _survey(job, rows, self.distances, symmetric=False)
@@ -91,8 +91,8 @@ def _survey(job: Job, rows: Rows, distances: bool, symmetric: bool) -> tuple[flo
             if symmetric and span.start < down.start:
                 continue
             tile = rows.block(down, columns=span)
-            least, most = float(xp.min(tile)), float(xp.max(tile))
-            gap = backend.asymmetry(tile, rows.block(span, columns=down)) if compare else 0.0
+            opposite = rows.block(span, columns=down) if compare else None
+            least, most, gap = backend.survey_tile(tile, opposite)
             if not math.isfinite(least + most + gap):
                 rows.refuse_non_finite(down)
                 rows.refuse_overflow(span if compare else down)

@@ -1,5 +1,6 @@
 """Eigenpairs of a kernel matrix that is made tile by tile, and stored as far as that pays."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,12 +12,11 @@ from lowdim.gram.embedding import Embedding
 from lowdim.gram.kernel import Kernel, KernelMatrix
 from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_memory
 from lowdim.gram.products import TiledOperator, cross_product
-from lowdim.solvers.davidson import BlockShape, davidson
+from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson
 from lowdim.solvers.operators import Centred, center_columns
 from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum, signs
 
 _DENSE_SIZE = 320
-_MOST_PASSES = 1000
 # A kernel this cheap is remade about as fast as memory is read, so a large store does not pay.
 _CHEAP_KERNEL = 80
 _CHEAP_KERNEL_STORE = 2**31
@@ -85,7 +85,7 @@ class TiledRoute:
         if may_hold and (size <= _DENSE_SIZE or crowded):
             return self._dense()
         # Where iterating would cost more than the dense solution, as in a tight cluster, take that.
-        passes = min(_MOST_PASSES, 40 + 2 * size // (count + 8)) if may_hold else _MOST_PASSES
+        passes = min(MOST_PASSES, 40 + 2 * size // (count + 8)) if may_hold else MOST_PASSES
         solution = self._iterate(count, passes)
         if not may_hold or solution.spectrum.meets(self.tol):
             return solution
@@ -128,11 +128,10 @@ class TiledRoute:
         stored = self._bytes_to_store(job, tiled)
         tiled.store(stored)
         operator = self._wrap(tiled)
-        with job.backend.parallel():
-            sketch = (
-                nystrom_sketch(job, matrix, landmarks, self.center, self.rng) if landmarks else None
-            )
-            spectrum = davidson(operator, count, self.tol, shape, self.rng, sketch, max_passes)
+        sketch = (
+            nystrom_sketch(job, matrix, landmarks, self.center, self.rng) if landmarks else None
+        )
+        spectrum = davidson(operator, count, self.tol, shape, self.rng, sketch, max_passes)
         is_stored = stored >= tiled.triangle_bytes or self.method == "stored"
         return _Solution(spectrum, operator, self.kernel, "stored" if is_stored else "streamed")
 
@@ -141,7 +140,8 @@ class TiledRoute:
     ) -> int:
         """A sketch may cost a share of one pass, and needs several landmarks for each component."""
         entries = self.rows.count**2 / 2
-        work = 0.5 * entries * (min(matrix.cost, 200) + 4 * shape.width)
+        share = min(1.0, (math.log10(self.tol) / 10) ** 2)  # more digits mean more passes to save
+        work = share * entries * (min(matrix.cost, 200) + 4 * shape.width)
         memory = self.job.budget / 2 if memory is None else memory
         return affordable_landmarks(matrix, work, memory, least=max(96, 3 * shape.width))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lowdim.backends import Array, Precision
 from lowdim.backends.precision import EPS
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, map_rows
+from lowdim.blocks.rows import Rows, fill_rows, map_rows
 from lowdim.solvers.moments import Sum, summarise
 from lowdim.solvers.operators import dense_by_products
 
@@ -45,14 +45,20 @@ class CentredRows:
         return backend.copy(backend.cast(vectors, dtype))
 
     def times(self, job: Job, vectors: Array, dtype: Precision = "float64") -> Array:
-        rows, vectors = self.rows, self._operand(vectors)
+        rows, vectors, width = self.rows, self._operand(vectors), vectors.shape[1]
 
-        def compute(span: slice) -> Array:
-            if rows.stays_sparse:
-                return self._sparse_times(span, rows.block(span, "float64", sparse=True), vectors)
-            return self.block(span) @ vectors
+        def sparse_product(span: slice) -> Array:
+            return self._sparse_times(span, rows.block(span, "float64", sparse=True), vectors)
 
-        return map_rows(job, rows, compute, vectors.shape[1], dtype, sparse=rows.stays_sparse)
+        def fill(span: slice, out: Array) -> bool:
+            is_finite = rows.backend.shifted_product(rows.block(span), self.mean, vectors, out)
+            if self.weights is not None:
+                out[...] = self._weigh(span, out)
+            return is_finite
+
+        if rows.stays_sparse:
+            return map_rows(job, rows, sparse_product, width, dtype, sparse=True)
+        return fill_rows(job, rows, fill, width, dtype)
 
     def transposed_times(self, job: Job, scores: Array) -> Array:
         return self._reduce(job, self._operand(scores), round_trip=False)

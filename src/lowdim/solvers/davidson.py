@@ -1,16 +1,23 @@
-"""Block Davidson: the largest eigenpairs of a symmetric operator, in few passes over it."""
+"""Block Davidson: the largest eigenpairs of a symmetric operator, in few passes over it.
 
+With a sketch, each pass adds preconditioned residuals. Without one, the residuals span the next
+Krylov block, so this is block Lanczos with thick restarts.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from lowdim.backends import Array
-from lowdim.solvers.operators import Operator, rounding_floor
+from lowdim.solvers.operators import Operator
 from lowdim.solvers.probes import PROBE_COUNT, Probes
+from lowdim.solvers.ritz import RitzPairs
 from lowdim.solvers.sketch import Sketch
-from lowdim.solvers.spectrum import Spectrum, allowed_residuals
-from lowdim.solvers.subspace import Subspace, orthonormalise
+from lowdim.solvers.spectrum import Spectrum
+from lowdim.solvers.subspace import Subspace
 
+MOST_PASSES = 1000
 # Block-sized arrays alive at the peak of an iteration, the operator's own included.
 _TEMPORARY_BLOCKS = 10
 
@@ -28,8 +35,7 @@ class BlockShape:
         cls, size: int, count: int, step: int, sketched: bool, budget: float
     ) -> "BlockShape":
         """The fastest shape within `budget` bytes, or else the smallest one."""
-        # One more than is needed, which a centred operator's first pass fills with ones.
-        width = -(-(count + 1 + (PROBE_COUNT + 1 if sketched else 1)) // step) * step
+        width = -(-(count + 2 + PROBE_COUNT * sketched) // step) * step
         affordable = int((budget / (8 * size) - _TEMPORARY_BLOCKS * width) / 2.5)
         capacity = max(3 * width, min(affordable, max(5 * width, min(12 * width, 96))))
         return cls(width, step, min(capacity, size))
@@ -39,6 +45,14 @@ class BlockShape:
         columns = 2.5 * self.capacity + _TEMPORARY_BLOCKS * self.width
         return int(8 * (size * columns + 6 * self.capacity**2))
 
+    @property
+    def restart_size(self) -> int:
+        return max(2 * self.width, self.capacity // 2)
+
+    def next_width(self, needed: int) -> int:
+        """Spare places in a block widen the gap below the wanted pairs."""
+        return min(self.width, -(-(needed + 1) // self.step) * self.step)
+
 
 def davidson(
     operator: Operator,
@@ -47,109 +61,94 @@ def davidson(
     shape: BlockShape,
     rng: np.random.Generator,
     sketch: Sketch | None = None,
-    max_passes: int = 1000,
+    max_passes: int = MOST_PASSES,
 ) -> Spectrum:
-    """Iterate until each pair meets `tol` or the rounding floor, or for `max_passes`."""
-    backend, xp = operator.backend, operator.backend.xp
+    """Iterate until each pair meets `tol` or the rounding floor, or for about `max_passes`."""
     space = Subspace(operator, shape.capacity)
-    probes = Probes(space, sketch, rng) if sketch else None
-    space.extend(_start(space, shape.width - 1, rng, sketch, probes))
-    lowest, previous = 0.0, None
+    search = _Guided(space, shape, rng, sketch) if sketch else _Krylov(space, shape, rng)
+    lowest = 0.0
     while True:
-        values, coordinates = space.ritz_pairs()
-        lowest = min(lowest, float(values[-1]))
-        norm = max(float(values[0]), -lowest)
-        floor, unit = rounding_floor(operator, norm), norm or 1.0
-
-        watched = min(shape.width, space.size)
-        leading, shifts = coordinates[:, :watched], xp.clip(values[:watched], min=floor or 1.0)
-        vectors = backend.matmul(space.basis, leading)
-        residuals = backend.matmul(space.images, leading / unit)
-        residuals -= vectors * (values[:watched] / unit)
-        lengths = backend.column_norms(residuals) * unit
-        is_open = lengths > allowed_residuals(backend, values[:watched], tol, floor)
-        unmet = int(xp.count_nonzero(is_open[:count]))
-
-        if probes:
-            probes.advance(float(shifts[count - 1]))
-            if not unmet and probes.vectors is None:
-                probes.redraw_if_saturated(values[:count] - floor, vectors[:, :count])
-        riders = [probes.vectors] if probes and probes.vectors is not None else []
-        found = Spectrum(
-            values[:count],
-            vectors[:, :count],
-            lengths[:count],
-            floor,
-            lowest,
-            space.passes,
-            2 * floor,
-        )
-        if not (unmet or riders) or space.passes >= max_passes:
-            return found
-
-        # Spare places in the block go to the next pairs, which widens the gap below the wanted.
-        taken = PROBE_COUNT * len(riders)
-        room = min(shape.width, -(-(unmet + taken + 1) // shape.step) * shape.step) - taken
-        chosen = is_open & (xp.cumulative_sum(backend.cast(is_open)) <= room)
-        directions = backend.keep_columns(residuals, chosen)
-        del residuals
-        directions *= backend.reciprocal(backend.column_norms(directions))
-        if sketch:
-            directions = sketch.precondition(directions, backend.keep_columns(shifts, chosen))
-        directions = xp.concat([directions, *riders], axis=1)
-
-        if shape.capacity < operator.size and space.size + directions.shape[1] > shape.capacity:
-            kept = _restart_coordinates(space, values, coordinates, previous, count, shape)
-            space.shrink(kept)
-            leading = kept.T @ leading
-        previous = backend.keep_columns(leading, chosen)
-        if not space.extend(directions):
-            return found
+        pairs = RitzPairs(space, count, shape.width, tol, lowest)
+        if space.passes >= max_passes or not search.advance(pairs):
+            return pairs.spectrum
+        lowest = pairs.spectrum.lowest
+        del pairs
 
 
-def _start(
-    space: Subspace,
-    width: int,
-    rng: np.random.Generator,
-    sketch: Sketch | None,
-    probes: Probes | None,
-) -> Array:
-    """The sketch's leading vectors and the probes, filled up with random vectors."""
-    backend, parts = space.backend, []
-    if sketch and probes:
-        values, position = sketch.values, backend.indices(slice(0, sketch.values.shape[0]))
+class _Krylov:
+    def __init__(self, space: Subspace, shape: BlockShape, rng: np.random.Generator) -> None:
+        self._space, self._shape = space, shape
+        self._last_check = (0, 0.0)
+        space.extend(space.backend.asarray(rng.standard_normal((space.operator.size, shape.width))))
+
+    def advance(self, pairs: RitzPairs) -> bool:
+        """One or more passes. False if none is needed or none can help."""
+        space, shape = self._space, self._shape
+        if not pairs.unmet:
+            return False
+        directions = pairs.directions(pairs.first_open(shape.next_width(pairs.unmet)))
+        further = self._passes_without_a_check(pairs.shortfall)
+        if not space.has_room(directions.shape[1]):
+            space.shrink(pairs.worth_keeping(shape.restart_size))
+        added = newest = space.extend(directions)
+        for _ in range(further):
+            if newest and space.has_room(newest):
+                newest = space.continue_krylov()
+        return added > 0
+
+    def _passes_without_a_check(self, shortfall: float) -> int:
+        """Checks cost as much as a small pass, so skip them while the end is far away."""
+        (passes_then, digits_then), passes = self._last_check, self._space.passes
+        digits = math.log(shortfall)
+        self._last_check = passes, digits
+        rate = max((digits_then - digits) / (passes - passes_then), 0.1)
+        return min(passes // 2, int(0.6 * digits / rate))
+
+
+class _Guided:
+    def __init__(
+        self, space: Subspace, shape: BlockShape, rng: np.random.Generator, sketch: Sketch
+    ) -> None:
+        self._space, self._shape, self._sketch = space, shape, sketch
+        self._probes = Probes(space, sketch, rng)
+        self._previous: Array | None = None
+        backend, values = space.backend, sketch.values
+        self._position = backend.indices(slice(0, values.shape[0]))
         significant = 1e-6 * backend.peak(values)
+        self._is_positive = values > significant
         # The most negative pair comes along, so that callers learn how indefinite the matrix is.
-        negative = (position == position[-1]) & (values < -significant)
-        room = width - PROBE_COUNT - int(backend.xp.count_nonzero(negative))
-        parts = [sketch.vectors(negative | ((position < room) & (values > significant)))]
-        parts.append(probes.vectors)
-    missing = width - sum(part.shape[1] for part in parts)
-    noise = backend.asarray(rng.standard_normal((space.operator.size, missing)))
-    return backend.xp.concat([*parts, noise], axis=1)
+        negative = (self._position == self._position[-1]) & (values < -significant)
+        room = shape.width - PROBE_COUNT - 1  # a centred operator adds a column of ones
+        self._used = room - int(backend.xp.count_nonzero(negative))
+        leading = sketch.vectors(negative | (self._is_positive & (self._position < self._used)))
+        noise = backend.asarray(rng.standard_normal((leading.shape[0], room - leading.shape[1])))
+        space.extend(backend.xp.concat([leading, noise, self._probes.vectors], axis=1))
 
-
-def _restart_coordinates(
-    space: Subspace,
-    values: Array,
-    coordinates: Array,
-    previous: Array | None,
-    count: int,
-    shape: BlockShape,
-) -> Array:
-    """The leading pairs, the large negative ones, and the last step, which gives momentum."""
-    backend, xp = space.backend, space.backend.xp
-    room = max(2 * shape.width, shape.capacity // 2)
-    top = room - (previous.shape[1] if previous is not None else 0)
-    position = backend.indices(slice(0, space.size))
-    negative = (values < -xp.abs(values[count - 1])) & (position >= space.size - (top - count) // 2)
-    top -= int(xp.count_nonzero(negative))
-    keep = negative | (position < top)
-    kept, dropped = (backend.keep_columns(coordinates, mask) for mask in (keep, ~keep))
-    if previous is None:
-        return kept
-    step = dropped[: previous.shape[0], :].T @ previous
-    step = step * backend.reciprocal(backend.column_norms(step))
-    for least in (1e-10, 0.1):
-        step = orthonormalise(backend, step, least) if step.shape[1] else step
-    return xp.concat([kept, dropped @ step], axis=1)
+    def advance(self, pairs: RitzPairs) -> bool:
+        """One pass. False if none is needed or none can help."""
+        space, shape, probes, backend = self._space, self._shape, self._probes, self._space.backend
+        found = pairs.spectrum
+        probes.advance(float(pairs.shifts[found.values.shape[0] - 1]))
+        if not pairs.unmet and probes.vectors is None:
+            probes.redraw_if_saturated(found.values - found.floor, found.vectors)
+        riders = [] if probes.vectors is None else [probes.vectors]
+        if not (pairs.unmet or riders):
+            return False
+        taken = PROBE_COUNT * len(riders)
+        room = shape.next_width(pairs.unmet + taken) - taken
+        if space.passes == 1:  # the nearest neighbours that did not fit into the first pass
+            place = self._position - self._used
+            is_next = (place >= 0) & (place < room - pairs.unmet)
+            riders.append(self._sketch.vectors(is_next & self._is_positive))
+            room -= riders[-1].shape[1]
+        chosen = pairs.first_open(room)
+        shifts = backend.keep_columns(pairs.shifts, chosen)
+        directions = self._sketch.precondition(pairs.directions(chosen), shifts)
+        directions = backend.xp.concat([directions, *riders], axis=1)
+        refined = backend.keep_columns(pairs.watched, chosen)
+        if not space.has_room(directions.shape[1]):
+            kept = pairs.worth_keeping(shape.restart_size, self._previous)
+            space.shrink(kept)
+            refined = kept.T @ refined
+        self._previous = refined
+        return space.extend(directions) > 0

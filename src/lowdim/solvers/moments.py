@@ -112,25 +112,26 @@ def check_magnitudes(rows: Rows, mean: Mean, squares: Array) -> None:
     rows.check_magnitude(max(spread, backend.peak(mean.origin), backend.peak(mean.offset)))
 
 
-def centred_block(
-    rows: Rows, span: slice, weights: Array | None, dtype: Precision
-) -> tuple[Mean, Array]:
-    """The block's own mean, and its rows less that mean, times the roots of their weights."""
-    backend, block = rows.backend, rows.block(span)
-    xp, ones = backend.xp, backend.zeros(rows.width) + 1
+def _block_mean(block: Array, weights: Array | None) -> Mean:
+    backend = backend_of(block)
+    xp, ones = backend.xp, backend.zeros(block.shape[1]) + 1
+    heaviest = 0 if weights is None else int(xp.argmax(weights))
+    origin = backend.copy(backend.cast(block[heaviest, :]))
     if weights is None:
-        origin = backend.copy(backend.cast(block[0, :]))
-        mean = Mean(
-            ones * block.shape[0], origin, backend.shifted_sums(block, origin) / block.shape[0]
-        )
-        return mean, backend.shift(block, mean.value, dtype)
-    weights = weights[span]
-    origin = backend.copy(backend.cast(block[int(xp.argmax(weights)), :]))
-    weight, centred = ones * xp.sum(weights), backend.shift(block, origin, "float64")
-    mean = Mean(weight, origin, (weights @ centred) * backend.reciprocal(weight))
-    centred -= mean.offset
-    centred *= xp.sqrt(weights)[:, None]
-    return mean, backend.cast(centred, dtype)
+        count = block.shape[0]
+        return Mean(ones * count, origin, backend.shifted_sums(block, origin) / count)
+    weight = ones * xp.sum(weights)
+    sums = weights @ backend.shift(block, origin, "float64")
+    return Mean(weight, origin, sums * backend.reciprocal(weight))
+
+
+def _centred_block(block: Array, weights: Array | None, dtype: Precision) -> tuple[Mean, Array]:
+    """The block's own mean, and its rows less that mean, times the roots of their weights."""
+    backend, mean = backend_of(block), _block_mean(block, weights)
+    centred = backend.shift(block, mean.value, dtype)
+    if weights is not None:
+        centred *= backend.cast(backend.xp.sqrt(weights), dtype)[:, None]
+    return mean, centred
 
 
 @dataclass(frozen=True)
@@ -154,8 +155,12 @@ class Scatter:
 
     @classmethod
     def of(cls, rows: Rows, span: slice, weights: Array | None, dtype: Precision) -> "Scatter":
-        mean, centred = centred_block(rows, span, weights, dtype)
-        return cls(mean, Sum(rows.backend.scatter(centred)))
+        backend, block = rows.backend, rows.block(span)
+        if weights is None:
+            mean = _block_mean(block, None)
+            return cls(mean, Sum(backend.shifted_scatter(block, mean.value, dtype)))
+        mean, centred = _centred_block(block, weights[span], dtype)
+        return cls(mean, Sum(backend.scatter(centred)))
 
     def merge(self, other: "Scatter") -> "Scatter":
         mean, link = self.mean.merge(other.mean)
@@ -180,7 +185,8 @@ class Factor:
 
     @classmethod
     def of(cls, rows: Rows, span: slice, weights: Array | None) -> "Factor":
-        mean, centred = centred_block(rows, span, weights, "float64")
+        weights = None if weights is None else weights[span]
+        mean, centred = _centred_block(rows.block(span), weights, "float64")
         if not rows.backend.all_finite(centred):
             rows.refuse_overflow(span)
         return cls(mean, _compress(centred))

@@ -6,7 +6,7 @@ from lowdim.backends import Array, Backend
 from lowdim.backends.precision import EPS
 
 # Eigenvalues of the sketch are trusted only to within this share of the shift.
-_LEAST_GAP = 0.03
+_LEAST_GAP = 0.003
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ class Subspace:
         self.backend = backend = operator.backend
         self.size = 0
         self.passes = 0
+        self._newest = slice(0, 0)
         self._basis = backend.empty((operator.size, capacity))
         self._images = backend.empty((operator.size, capacity))
         self._projected = backend.empty((capacity, capacity))
@@ -21,6 +22,11 @@ class Subspace:
     @property
     def images(self) -> Array:
         return self._images[:, : self.size]
+
+    def has_room(self, count: int) -> bool:
+        """A basis that may fill the whole space needs no restart: it runs out of directions."""
+        capacity = self._basis.shape[1]
+        return self.size + count <= capacity or capacity == self.operator.size
 
     def ritz_pairs(self) -> tuple[Array, Array]:
         """Eigenvalues of the projected operator, largest first, and their coordinates."""
@@ -34,22 +40,33 @@ class Subspace:
 
     def extend(self, directions: Array) -> int:
         """Add what is new in `directions`, at the cost of one pass. Returns how much that was."""
+        scale = self.backend.reciprocal(self.backend.column_norms(directions))
+        return self._append(self.outside(directions * scale))
+
+    def continue_krylov(self) -> int:
+        """`extend` by the newest images, whose coordinates in the basis are known already."""
+        coordinates = self._projected[: self.size, self._newest]
+        unit = self.backend.peak(coordinates) or 1.0
+        remainder = self._images[:, self._newest] - self.backend.matmul(self.basis, coordinates)
+        return self._append(remainder / unit)
+
+    def _append(self, remainder: Array) -> int:
+        """Of vectors no longer than about 1, the basis has been taken out once."""
         backend = self.backend
-        block = directions * backend.reciprocal(backend.column_norms(directions))
-        # The first round finds the new directions; the second removes the rounding it amplified.
-        for least in (1e-14, 0.1):
-            block = orthonormalise(backend, self.outside(block), least)
-            if not block.shape[1]:
-                return 0
+        block, least = orthonormalise(backend, remainder, 1e-14)
+        block = self.outside(block)  # removes the rounding that normalising has magnified
+        if least < 1e-3:
+            block, _ = orthonormalise(backend, block, 0.1)
+        if not block.shape[1]:
+            return 0
         images = self.operator.multiply(block)
         self.passes += 1
-        new = slice(self.size, self.size + block.shape[1])
+        self._newest = new = slice(self.size, self.size + block.shape[1])
         self._basis[:, new], self._images[:, new] = block, images
         self.size = new.stop
         coupling = backend.inner(self.basis, images)
         self._projected[: self.size, new] = coupling
         self._projected[new, : self.size] = coupling.T
-        self._projected[new, new] = (coupling[new, :] + coupling[new, :].T) / 2
         return block.shape[1]
 
     def shrink(self, coordinates: Array) -> None:
@@ -73,9 +90,16 @@ def straightening(backend: Backend, block: Array) -> Array:
     return backend.lapack("inv", xp.linalg.cholesky(gram)).T * scale[:, None]
 
 
-def orthonormalise(backend: Backend, block: Array, least: float) -> Array:
-    """Orthonormal columns for the directions of `block` whose squared length exceeds `least`."""
+def orthonormalise(backend: Backend, block: Array, cutoff: float) -> tuple[Array, float]:
+    """Orthonormal columns for the directions of `block` whose squared length exceeds `cutoff`.
+
+    Also the least squared length: the result is orthonormal to eps over that.
+    """
+    if not block.shape[1]:
+        return block, 0.0
     squares, directions = backend.eigh(backend.inner(block, block))
-    keep = squares > least
-    scale = backend.xp.sqrt(backend.reciprocal(squares))
-    return backend.matmul(block, backend.keep_columns(directions * scale, keep))
+    least = float(squares[-1])
+    if least <= cutoff:
+        keep = squares > cutoff
+        squares, directions = (backend.keep_columns(part, keep) for part in (squares, directions))
+    return backend.matmul(block, directions / backend.xp.sqrt(squares)), least

@@ -1,7 +1,7 @@
 """The NumPy back end: it lays arrays out for the Numba kernels, and runs work on threads."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from lowdim.backends import host, threads
-from lowdim.backends.cpu import gram_kernels, plain_kernels
+from lowdim.backends.cpu import gram_kernels, plain_kernels, row_kernels
 from lowdim.backends.portable import Backend, Item, Result
 from lowdim.backends.precision import ITEMSIZE, Array, Precision
 
@@ -17,8 +17,10 @@ from lowdim.backends.precision import ITEMSIZE, Array, Precision
 _WIDEST_FUSED_BLOCK = 20
 # Multiply-adds in one thread's piece of a tall matrix product.
 _PIECE_WORK = 8_000_000
-# LAPACK takes over a second from about this many entries on.
-_SLOW_LAPACK_ENTRIES = 1500**2
+# Entries from which LAPACK gains more from its threads than their spinning costs afterwards.
+_LARGE_MATRIX = 900**2
+# SciPy's solver for a part of the spectrum holds the interpreter, here for about a second.
+_LARGEST_SUBSET_PROBLEM = 2400
 
 
 def _unit_stride(array: Array) -> Array:
@@ -85,7 +87,7 @@ class CpuBackend(Backend):
     def map(
         self,
         work: Callable[[Item], Result],
-        items: Iterable[Item],
+        items: Sequence[Item],
         collect: Callable[[Result], object],
         in_flight: int,
     ) -> None:
@@ -101,12 +103,14 @@ class CpuBackend(Backend):
         height: int,
         work_per_row: int,
     ) -> None:
-        rows = max(2048, _PIECE_WORK // max(work_per_row, 1))
+        rows = max(256, _PIECE_WORK // max(work_per_row, 1))
         pieces = [slice(start, start + rows) for start in range(0, height, rows)]
         self.map(work, pieces, collect, min(len(pieces), 2 * self.thread_count()))
 
     def matmul(self, tall: Array, small: Array) -> Array:
         small = np.ascontiguousarray(small)
+        if len(tall) * small.size <= _PIECE_WORK:
+            return tall @ small
         out = np.empty((len(tall), small.shape[1]), tall.dtype)
         self._by_pieces(
             lambda rows: np.matmul(tall[rows], small, out=out[rows]), id, len(tall), small.size
@@ -114,6 +118,8 @@ class CpuBackend(Backend):
         return out
 
     def inner(self, left: Array, right: Array) -> Array:
+        if left.size * right.shape[1] <= _PIECE_WORK:
+            return left.T @ right
         total = np.zeros((left.shape[1], right.shape[1]))
         self._by_pieces(
             lambda rows: left[rows].T @ right[rows], total.__iadd__, len(left), total.size
@@ -122,7 +128,7 @@ class CpuBackend(Backend):
 
     def eigh(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
         size = len(matrix)
-        if count and 4 * count < size and matrix.size < _SLOW_LAPACK_ENTRIES:
+        if count and 4 * count < size and size <= _LARGEST_SUBSET_PROBLEM:
             values, vectors = scipy.linalg.eigh(
                 matrix, subset_by_index=(size - count, size - 1), check_finite=False
             )
@@ -133,9 +139,10 @@ class CpuBackend(Backend):
 
     def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
         function = getattr(np.linalg, name)
-        if arrays[0].size < _SLOW_LAPACK_ENTRIES:
+        if arrays[0].size < _LARGE_MATRIX:
             return function(*arrays, **options)
-        return threads.interruptible(lambda: function(*arrays, **options))
+        with threads.blas_threads():
+            return threads.interruptible(lambda: function(*arrays, **options))
 
     def triangular_factor(self, tall: Array) -> Array:
         return self.lapack("qr", tall, mode="r")
@@ -190,9 +197,7 @@ class CpuBackend(Backend):
             super().power_tile(tile, gamma, coef0, degree)
 
     def square_tile(self, distances: Array, out: Array) -> None:
-        with np.errstate(all="ignore"):
-            np.square(distances, out=out)
-        out *= -0.5
+        gram_kernels.square_tile(out.dtype)(_unit_stride(distances), out)
 
     def condensed_tile(self, condensed: Array, size: int, rows: slice, columns: slice) -> Array:
         if condensed.dtype not in (np.float32, np.float64):
@@ -201,12 +206,15 @@ class CpuBackend(Backend):
         plain_kernels.condensed_tile(out.dtype)(condensed, size, rows.start, columns.start, out)
         return out
 
-    def asymmetry(self, upper: Array, lower: Array) -> float:
-        mirrored = np.empty(upper.shape, upper.dtype)
-        self.mirror_tile(lower, mirrored)
-        with np.errstate(all="ignore"):
-            mirrored -= upper
-        return self.peak(mirrored)
+    def survey_tile(self, tile: Array, opposite: Array | None) -> tuple[float, float, float]:
+        mirrored = tile = _unit_stride(tile)
+        if opposite is not None:
+            mirrored = np.empty(tile.shape, tile.dtype)
+            self.mirror_tile(opposite, mirrored)
+        lanes = np.empty((4, gram_kernels.ROW_BYTES // tile.itemsize), tile.dtype)
+        gram_kernels.survey_tile(tile.dtype)(tile, mirrored, lanes)
+        least, negated_most, negated_gap, zero_or_nan = map(float, lanes.min(axis=1))
+        return least, -negated_most, zero_or_nan - negated_gap
 
     def tile_sums(self, tile: Array) -> tuple[Array, Array]:
         row_sums, column_sums = (np.zeros(size) for size in tile.shape)
@@ -222,7 +230,7 @@ class CpuBackend(Backend):
         plain_kernels.center_tile(out.dtype)(out, row_terms, _unit_stride(column_terms))
 
     def mirror_tile(self, tile: Array, out: Array) -> None:
-        plain_kernels.mirror_tile(tile.dtype)(_unit_stride(tile), out)
+        gram_kernels.mirror_tile(tile.dtype)(_unit_stride(tile), out)
 
     def vector_step(self, dtype: Precision) -> int:
         return gram_kernels.BLOCK_BYTES // ITEMSIZE[dtype]
@@ -257,6 +265,29 @@ class CpuBackend(Backend):
         plain_kernels.shifted_sums(block.dtype)(folded, origin, sums)
         with np.errstate(all="ignore"):
             return sums.reshape(-1, block.shape[1]).sum(axis=0)
+
+    def scatter(self, block: Array) -> Array:
+        if block.size * block.shape[1] < 100 * _PIECE_WORK:
+            return super().scatter(block)
+        with threads.blas_threads():
+            return super().scatter(block)
+
+    def shifted_scatter(self, block: Array, origin: Array, dtype: Precision) -> Array:
+        width = block.shape[1]
+        if width > row_kernels.WIDEST_SCATTER:
+            return super().shifted_scatter(block, origin, dtype)
+        block, total = _unit_stride(self.cast(block, dtype)), np.zeros((width, width))
+        row_kernels.shifted_scatter(block.dtype)(block, _unit_stride(origin), total)
+        return total
+
+    def shifted_product(self, block: Array, origin: Array, vectors: Array, out: Array) -> bool:
+        if (
+            vectors.shape[1] > row_kernels.MOST_VECTORS
+            or not block.dtype == vectors.dtype == out.dtype
+        ):
+            return super().shifted_product(block, origin, vectors, out)
+        product = row_kernels.shifted_product(out.dtype)
+        return product(_unit_stride(block), _unit_stride(origin), _unit_stride(vectors), out)
 
     def column_moments(self, block: Array, weights: Array | None) -> tuple[Array, ...]:
         if host.is_sparse(block):

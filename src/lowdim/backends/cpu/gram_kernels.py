@@ -5,7 +5,16 @@ Their portable twins in `Backend` state what each computes.
 
 from lowdim.backends.cpu.exponential import exp_less
 from lowdim.backends.cpu.jit import kernel
-from lowdim.backends.cpu.lanes import at_most, entry, lane_count, load, store, with_sign, zeros
+from lowdim.backends.cpu.lanes import (
+    at_most,
+    entry,
+    lane_count,
+    load,
+    store,
+    transpose_square,
+    with_sign,
+    zeros,
+)
 from lowdim.backends.precision import Array
 
 #: Bytes in a vector along a tile's row, and in one across the block of vectors.
@@ -85,6 +94,47 @@ def power_tile(tile: Array, gamma: float, coef0: float, degree: int) -> None:
             for _ in range(degree):
                 power = power * base
             store(power, tile, i, j, width - j)
+
+
+@kernel("in2 out2")
+def square_tile(distances: Array, out: Array) -> None:
+    zero = zeros(out, ROW_BYTES)
+    height, width = out.shape
+    for i in range(height):
+        for j in range(0, width, lane_count(zero)):
+            distance = load(zero, distances, i, j, width - j)
+            store(distance * distance * -0.5, out, i, j, width - j)
+
+
+@kernel("in2 out2")
+def mirror_tile(tile: Array, out: Array) -> None:
+    zero = zeros(tile, BLOCK_BYTES)
+    step = lane_count(zero)
+    height, width = tile.shape
+    whole_rows, whole_columns = height - height % step, width - width % step
+    for j in range(0, whole_columns, step):
+        for i in range(0, whole_rows, step):
+            transpose_square(zero, tile, i, j, out)
+    for j in range(width):
+        for i in range(whole_rows if j < whole_columns else 0, height):
+            out[j, i] = entry(tile, i, j)
+
+
+@kernel("in2 in2 out2")
+def survey_tile(tile: Array, other: Array, out: Array) -> None:
+    """By lane: the least of t, of -t and of -|t - other|, and NaN if an entry is not finite."""
+    zero = zeros(tile, ROW_BYTES)
+    step = lane_count(zero)
+    height, width = tile.shape
+    least = negated_most = negated_gap = poison = zero
+    for i in range(height):
+        for j in range(0, width, step):
+            t = load(zero, tile, i, j, width - j)
+            gap = t - load(zero, other, i, j, width - j)
+            least, negated_most = at_most(least, t), at_most(negated_most, zero - t)
+            negated_gap, poison = at_most(negated_gap, with_sign(gap, -1.0)), poison + gap * 0.0
+    for row, lanes in enumerate((least, negated_most, negated_gap, poison)):
+        store(lanes, out, row, 0, step)
 
 
 @kernel("in2 in2 out2 bool in2 out2")

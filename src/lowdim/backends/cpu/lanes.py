@@ -130,6 +130,17 @@ def entry(typing: Any, array: Any, row: Any, column: Any) -> Any:
 
 
 @intrinsic
+def strided_entry(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """`entry` for an array of any layout."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        fields = context.make_array(array)(context, builder, values[0])
+        return builder.load(cgutils.get_item_pointer(context, builder, array, fields, values[1:]))
+
+    return array.dtype(array, types.int64, types.int64), emit
+
+
+@intrinsic
 def load(typing: Any, like: Any, array: Any, row: Any, column: Any, count: Any) -> Any:
     """array[row, column : column + count] as a vector such as `like`, filled up with zeros."""
 
@@ -171,11 +182,46 @@ def store(typing: Any, vector: Any, array: Any, row: Any, column: Any, count: An
 
 
 @intrinsic
-def contiguous(typing: Any, array: Any) -> Any:
-    """A one-dimensional array typed as contiguous, so that plain loops over it vectorise."""
+def transpose_square(typing: Any, like: Any, source: Any, row: Any, column: Any, out: Any) -> Any:
+    """Write the square of `source` at (row, column), a vector wide, transposed into `out`."""
+    count = like.count
+    halves = [
+        ir.VectorType(_INT32, count)([start + k // 2 + k % 2 * count for k in range(count)])
+        for start in (0, count // 2)
+    ]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def line(array_type: Any, array: Any, top: Any, left: Any, k: int) -> Any:
+            address = _address(
+                context, builder, array_type, array, builder.add(top, top.type(k)), left
+            )
+            return builder.bitcast(address, values[0].type.as_pointer())
+
+        _, tile, i, j, target = values
+        lines = [builder.load(line(source, tile, i, j, k), align=1) for k in range(count)]
+        for _ in range(count.bit_length() - 1):  # log2(count) perfect shuffles transpose
+            pairs = zip(lines[: count // 2], lines[count // 2 :], strict=True)
+            lines = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
+        for k, vector in enumerate(lines):
+            builder.store(vector, line(out, target, j, i, k), align=1)
+
+    return types.void(like, source, types.int64, types.int64, out), emit
+
+
+@intrinsic
+def row_of(typing: Any, array: Any, row: Any, size: Any) -> Any:
+    """`size` entries from the start of a row, typed so that plain loops over them vectorise.
+
+    It spares an atomic count by holding no reference, so the array must stay in use elsewhere.
+    """
+    view_type = array.copy(ndim=1, layout="C")
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        context.nrt.incref(builder, array, values[0])
-        return values[0]
+        start = _address(context, builder, array, values[0], values[1], values[1].type(0))
+        itemsize = context.get_constant(types.intp, array.dtype.bitwidth // 8)
+        view = context.make_array(view_type)(context, builder)
+        layout = {"shape": [values[2]], "strides": [itemsize], "itemsize": itemsize}
+        context.populate_array(view, data=start, meminfo=None, **layout)
+        return view._getvalue()
 
-    return array.copy(layout="C")(array), emit
+    return view_type(array, types.int64, types.int64), emit

@@ -6,15 +6,15 @@ Their portable twins in `Backend` state what each computes.
 import math
 
 from lowdim.backends.cpu.jit import kernel
-from lowdim.backends.cpu.lanes import contiguous, entry
+from lowdim.backends.cpu.lanes import row_of
 from lowdim.backends.precision import Array
 
 
 @kernel("in2 out1:f8 out1:f8", reorder=True)
 def tile_sums(tile: Array, row_sums: Array, column_sums: Array) -> None:
-    columns = contiguous(column_sums)
+    columns = row_of(column_sums, 0, column_sums.size)
     for i in range(tile.shape[0]):
-        row = contiguous(tile[i])
+        row = row_of(tile, i, tile.shape[1])
         total = 0.0
         for j in range(row.size):
             total += row[j]
@@ -24,22 +24,11 @@ def tile_sums(tile: Array, row_sums: Array, column_sums: Array) -> None:
 
 @kernel("out2 in1:f8 in1:f8")
 def center_tile(tile: Array, row_terms: Array, column_terms: Array) -> None:
-    columns = contiguous(column_terms)
+    columns = row_of(column_terms, 0, column_terms.size)
     for i in range(tile.shape[0]):
-        row, term = contiguous(tile[i]), row_terms[i]
+        row, term = row_of(tile, i, tile.shape[1]), row_terms[i]
         for j in range(row.size):
             row[j] -= term + columns[j]
-
-
-@kernel("in2 out2")
-def mirror_tile(tile: Array, out: Array) -> None:
-    """In bands of 16 rows, so that each cache line is fetched once."""
-    height, width = tile.shape
-    for start in range(0, height, 16):
-        count = min(16, height - start)
-        for j in range(width):
-            for i in range(count):
-                out[j, start + i] = entry(tile, start + i, j)
 
 
 @kernel("in1 int int int out2")
@@ -80,34 +69,34 @@ def sparse_distance_tile(
 
 @kernel("in2 in1:f8 out2")
 def shift(block: Array, origin: Array, out: Array) -> None:
-    start = contiguous(origin)
+    start = row_of(origin, 0, origin.size)
     for i in range(block.shape[0]):
-        row, shifted = contiguous(block[i]), contiguous(out[i])
+        row, shifted = row_of(block, i, block.shape[1]), row_of(out, i, block.shape[1])
         for j in range(row.size):
             shifted[j] = row[j] - start[j]
 
 
 @kernel("in2 in1:f8 out1:f8")
 def shifted_sums(block: Array, origin: Array, out: Array) -> None:
-    start, sums = contiguous(origin), contiguous(out)
+    start, sums = row_of(origin, 0, origin.size), row_of(out, 0, out.size)
     for i in range(block.shape[0]):
-        row = contiguous(block[i])
+        row = row_of(block, i, block.shape[1])
         for j in range(row.size):
             sums[j] += row[j] - start[j]
 
 
 @kernel("in2 out2:f8")
 def column_moments(block: Array, out: Array) -> None:
-    weight, origin = contiguous(out[0]), contiguous(out[1])
-    offset, squares = contiguous(out[2]), contiguous(out[3])
     height, width = block.shape
+    weight, origin = row_of(out, 0, width), row_of(out, 1, width)
+    offset, squares = row_of(out, 2, width), row_of(out, 3, width)
     for j in range(width):
         for i in range(height):
             if not math.isnan(block[i, j]):
                 origin[j] = block[i, j]
                 break
     for i in range(height):
-        row = contiguous(block[i])
+        row = row_of(block, i, block.shape[1])
         for j in range(width):
             gap = row[j] - origin[j]
             weight[j] += 0.0 if math.isnan(row[j]) else 1.0
@@ -115,7 +104,7 @@ def column_moments(block: Array, out: Array) -> None:
     for j in range(width):
         offset[j] /= max(weight[j], 1.0)
     for i in range(height):
-        row = contiguous(block[i])
+        row = row_of(block, i, block.shape[1])
         for j in range(width):
             gap = row[j] - origin[j] - offset[j]
             squares[j] += 0.0 if math.isnan(row[j]) else gap * gap
