@@ -7,7 +7,7 @@ callers. So all parallel work is `nogil` code on plain threads, which end with t
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -186,17 +186,3 @@ def blas_threads() -> Iterator[None]:
     finally:
         if is_holding:
             _hold.__enter__()
-
-
-def interruptible(call: Callable[[], Result]) -> Result:
-    """Run one long LAPACK call so that Ctrl-C need not wait for it."""
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="lowdim", daemon=True).start()
-    return future.result()

@@ -103,10 +103,12 @@ class Job:
         collect: Callable[[Result], object] = id,
         *,
         bytes_each: float = 0,
-        threaded: bool = True,
+        threads: int | None = None,
     ) -> None:
         """Collect `work(item)` in the items' order. Each holds `bytes_each` until collected."""
-        in_flight = min(len(items), 2 * self.backend.thread_count() if threaded else 1)
+        available = self.backend.thread_count()
+        # With all threads at work, finished items may wait for a slower one before them.
+        in_flight = min(len(items), threads if threads and threads < available else 2 * available)
         if bytes_each:
             in_flight = min(in_flight, int(self.budget // bytes_each))
         if not self.verbose:

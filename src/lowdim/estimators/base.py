@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lowdim.backends import Array, Precision, backend_of
@@ -56,6 +57,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         rows = as_rows(X)
         check_same_backend(rows, getattr(self, attribute), "the fitted model")
+        if rows.width != self.n_features_in_ and get_tags(self).input_tags.pairwise:
+            rows.refuse_non_finite()  # scikit-learn's checks expect this error first
         validate_data(self, _labelled(X, rows), skip_check_array=True, reset=False)
         return rows
 

@@ -43,7 +43,8 @@ class Embedding:
     def relative_residuals(self, eps: float) -> Array:
         """With the floor, and what rounding the vectors to `eps` adds. Zero for zero columns."""
         spectrum = self.spectrum
-        floor = max(spectrum.floor, eps * spectrum.backend.peak(spectrum.values))
+        floor = max(spectrum.floor, eps / 2 * spectrum.backend.peak(spectrum.values))
+        floor = floor + eps * spectrum.values
         return (spectrum.residuals + floor) * spectrum.backend.reciprocal(spectrum.values)
 
     def warn_if_indefinite(self, cause: str) -> None:
@@ -64,7 +65,7 @@ class Embedding:
                 )
             elif asked:
                 findings.append(f"the last component's is only {smallest:.4g}")
-        if kept > self.trace + slack + asked * spectrum.floor:
+        if kept > self.trace + slack + asked * spectrum.zero_level:
             share = f"{kept / self.trace:.1%} of" if self.trace > 0 else "more than"
             findings.append(f"the components add up to {share} the trace")
         if findings:

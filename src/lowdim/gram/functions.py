@@ -53,9 +53,9 @@ def gram_matrix(
     height, width = matrix.shape
     job.check_output(height * width, dtype, "use gram_product, which never holds the matrix")
     column_means = None
-    if center and not _is_symmetric(matrix):
+    if center and matrix.rows is not matrix.columns:
         own = KernelMatrix(matrix.kernel, matrix.columns, matrix.columns)
-        column_means, _ = means(Tiling(job, own, triangle=True))
+        _, column_means = means(Tiling(job, own, triangle=_is_symmetric(own)))
     tiling = Tiling(job, matrix, triangle=_is_symmetric(matrix))
     return assemble(tiling, dtype, center=center, column_means=column_means)
 

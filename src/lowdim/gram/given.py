@@ -56,6 +56,7 @@ class GivenKernel(Kernel):
 
 def fit_given(job: Job, rows: Rows, *, distances: bool, symmetric: bool = True) -> GivenKernel:
     if symmetric and rows.count != rows.width:
+        rows.refuse_non_finite()
         raise ValueError(
             f"A precomputed matrix must be square, but {rows.name} has shape "
             f"({rows.count}, {rows.width}). If these are rows of features, name a "

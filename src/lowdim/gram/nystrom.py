@@ -65,7 +65,7 @@ def nystrom_sketch(
         backend.inner_tile(tile, weights.T, factor[span, :])
 
     blocks = spans(size, min(backend.tile_edge, landmarks // backend.thread_count() + 1), 48)
-    job.map("sketch", fill, blocks, threaded=kernel.threaded)
+    job.map("sketch", fill, blocks, threads=None if kernel.threaded else 1)
     column_means = (xp.ones_like(factor[:, 0]) @ factor) / size
     if not backend.all_finite(column_means):
         matrix.refuse_undefined()

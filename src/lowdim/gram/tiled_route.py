@@ -12,6 +12,7 @@ from lowdim.gram.embedding import Embedding
 from lowdim.gram.kernel import Kernel, KernelMatrix
 from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_memory
 from lowdim.gram.products import TiledOperator, cross_product
+from lowdim.gram.tiling import task_memory
 from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson
 from lowdim.solvers.operators import Centred, center_columns
 from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum, signs
@@ -116,7 +117,9 @@ class TiledRoute:
         if not landmarks:
             shape = BlockShape.choose(size, count, step, False, job.budget / 2)
         purpose = f"Finding {count:,} components of {size:,} rows"
-        job = job.reserve(shape.memory(size), purpose, "lower n_components")
+        tiles = task_memory(job.backend, matrix, shape.width)
+        job.reserve(shape.memory(size) + tiles, purpose, "lower n_components")
+        job = job.reserve(shape.memory(size), purpose)
         tiled = TiledOperator(job, matrix, shape.width)
         job = tiled.tiling.job
         if self.method == "stored" and not self.kernel.is_given:
@@ -143,7 +146,7 @@ class TiledRoute:
         share = min(1.0, (math.log10(self.tol) / 10) ** 2)  # more digits mean more passes to save
         work = share * entries * (min(matrix.cost, 200) + 4 * shape.width)
         memory = self.job.budget / 2 if memory is None else memory
-        return affordable_landmarks(matrix, work, memory, least=max(96, 3 * shape.width))
+        return affordable_landmarks(matrix, work, memory, least=max(64, 3 * shape.width))
 
     def _bytes_to_store(self, job: Job, tiled: TiledOperator) -> float:
         if self.kernel.is_given or self.method == "streamed":

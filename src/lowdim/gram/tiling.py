@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from lowdim.backends import Array
+from lowdim.backends import Array, Backend
 from lowdim.backends.precision import ITEMSIZE
 from lowdim.blocks.job import Job, length, spans
 from lowdim.gram.kernel import KernelMatrix
@@ -28,6 +28,14 @@ class Strip:
     position: int
 
 
+def task_memory(
+    backend: Backend, matrix: KernelMatrix, width: int, edge: int = _SMALLEST_EDGE
+) -> int:
+    """Bytes for one thread: its tile, the rows of both sides, and two tasks' results."""
+    tile = backend.tile_copies * edge + 4 * matrix.entries_per_row
+    return int(8 * edge * (tile + 2 * (_LONGEST_STRIP + 1) * (width + 1)))
+
+
 class Tiling:
     """All tiles of a matrix, or only its upper triangle. Tasks may hold `width` vectors."""
 
@@ -40,9 +48,13 @@ class Tiling:
         if triangle:  # tiles on the diagonal are computed in full
             edge = min(edge, max(height // 4, 384))
         edge = max(edge, _SMALLEST_EDGE)
-        while edge > _SMALLEST_EDGE and threads * self._task_bytes(edge) > job.budget / 4:
+        while edge > _SMALLEST_EDGE:
+            if threads * task_memory(self.backend, matrix, width, edge) <= job.budget / 4:
+                break
             edge = max(_SMALLEST_EDGE, edge * 3 // 4)
-        self.job = job.reserve(threads * self._task_bytes(edge), "Working on the smallest tiles")
+        each = task_memory(self.backend, matrix, width, edge)
+        self._threads = max(1, min(threads, job.budget // each)) if self.kernel.threaded else 1
+        self.job = job.reserve(self._threads * each, "Working on the smallest tiles")
         self.column_spans = spans(breadth, edge, multiple=48)
         # Against few columns, taller tiles keep the cost of Python low.
         area = (edge + matrix.entries_per_row + width) / (
@@ -56,11 +68,6 @@ class Tiling:
         if len(self.row_spans) > 1 and prepared < self.job.budget / 2:
             self.job = self.job.reserve(prepared, "Prepared rows")
             self._prepared = {}
-
-    def _task_bytes(self, edge: int) -> float:
-        """For one thread: its tile, the rows of both sides, and two tasks' results."""
-        tile = self.backend.tile_copies * edge + 4 * self.matrix.entries_per_row
-        return 8 * edge * (tile + 2 * (_LONGEST_STRIP + 1) * (self.width + 1))
 
     def _cut_strips(self) -> list[Strip]:
         rows, columns = len(self.row_spans), len(self.column_spans)
@@ -91,7 +98,7 @@ class Tiling:
     def map(
         self, label: str, work: Callable[[Strip], Result], collect: Callable[[Result], object] = id
     ) -> None:
-        self.job.map(label, work, self.strips, collect, threaded=self.kernel.threaded)
+        self.job.map(label, work, self.strips, collect, threads=self._threads)
 
     def tiles(
         self,

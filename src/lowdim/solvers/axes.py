@@ -38,7 +38,7 @@ def drop_rounding(
     if not values.shape[0]:
         return values
     magnitudes = moments.squares + mean.weight * mean.value**2
-    aspect = max(1.0, directions.shape[0] / float(mean.weight[0]))
+    aspect = max(1.0, directions.shape[0] / max(float(mean.weight[0]), 1.0))
     rounding = 4 * EPS[dtype] ** 2 * aspect * (magnitudes @ directions**2)
     # Entries with few digits to spare may still be exact, so a main axis is never rounding.
     rounding = xp.minimum(rounding, 1e-4 * values[0])

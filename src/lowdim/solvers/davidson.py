@@ -18,6 +18,8 @@ from lowdim.solvers.spectrum import Spectrum
 from lowdim.solvers.subspace import Subspace
 
 MOST_PASSES = 1000
+# A residual that stalls just above the estimated rounding floor shows that the floor is higher.
+_PATIENCE, _MOST_SLACK = 6, 8
 # Block-sized arrays alive at the peak of an iteration, the operator's own included.
 _TEMPORARY_BLOCKS = 10
 
@@ -66,12 +68,16 @@ def davidson(
     """Iterate until each pair meets `tol` or the rounding floor, or for about `max_passes`."""
     space = Subspace(operator, shape.capacity)
     search = _Guided(space, shape, rng, sketch) if sketch else _Krylov(space, shape, rng)
-    lowest = 0.0
+    lowest, slack, best, best_at = 0.0, 1, math.inf, 0
     while True:
-        pairs = RitzPairs(space, count, shape.width, tol, lowest)
+        pairs = RitzPairs(space, count, shape.width, tol, lowest, slack)
         if space.passes >= max_passes or not search.advance(pairs):
             return pairs.spectrum
         lowest = pairs.spectrum.lowest
+        if pairs.shortfall < best / 2:
+            best, best_at = pairs.shortfall, space.passes
+        elif space.passes > best_at + _PATIENCE and pairs.shortfall < _MOST_SLACK:
+            slack, best_at = min(2 * slack, _MOST_SLACK), space.passes
         del pairs
 
 

@@ -36,8 +36,16 @@ class TracedOperator(Operator, Protocol):
 
 
 def rounding_floor(operator: Operator, norm: float) -> float:
-    """The residual that rounding alone leaves. The float64 part is the eigensolver's own."""
-    return (2 * operator.eps + 16 * EPS["float64"]) * max(norm, operator.hidden_norm)
+    """The residual that rounding alone leaves. The float64 part is the eigensolver's own.
+
+    Against dense float64, float32 products were off by 0.05 to 0.25 eps times the norm.
+    """
+    return (operator.eps / 2 + 16 * EPS["float64"]) * max(norm, operator.hidden_norm)
+
+
+def zero_level(operator: Operator, norm: float) -> float:
+    """Eigenvalues up to this size cannot be told from zero."""
+    return (4 * operator.eps + 32 * EPS["float64"]) * max(norm, operator.hidden_norm)
 
 
 class Centred:

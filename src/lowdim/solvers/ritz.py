@@ -1,7 +1,7 @@
 """The best eigenpairs that a subspace holds, and how far they are from good enough."""
 
 from lowdim.backends import Array
-from lowdim.solvers.operators import rounding_floor
+from lowdim.solvers.operators import rounding_floor, zero_level
 from lowdim.solvers.spectrum import Spectrum, allowed_residuals
 from lowdim.solvers.subspace import Subspace, orthonormalise
 
@@ -9,13 +9,15 @@ from lowdim.solvers.subspace import Subspace, orthonormalise
 class RitzPairs:
     """The first `count` are wanted, and the residuals of the first `width` are measured."""
 
-    def __init__(self, space: Subspace, count: int, width: int, tol: float, lowest: float) -> None:
+    def __init__(
+        self, space: Subspace, count: int, width: int, tol: float, lowest: float, slack: float
+    ) -> None:
         self._backend = backend = space.backend
         self._values, self._coordinates = space.ritz_pairs()
         xp, values = backend.xp, self._values[: min(width, space.size)]
         lowest = min(lowest, float(self._values[-1]))
         norm = max(float(values[0]), -lowest)
-        floor, unit = rounding_floor(space.operator, norm), norm or 1.0
+        floor, unit = slack * rounding_floor(space.operator, norm), norm or 1.0
 
         #: Coordinates in the basis of the measured pairs.
         self.watched = self._coordinates[:, : values.shape[0]]
@@ -37,7 +39,7 @@ class RitzPairs:
             floor,
             lowest,
             space.passes,
-            2 * floor,
+            zero_level(space.operator, norm),
         )
 
     def first_open(self, count: int) -> Array:

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from lowdim.backends import Array, Backend, backend_of
 from lowdim.blocks.rows import Rows
-from lowdim.solvers.operators import Operator, rounding_floor
+from lowdim.solvers.operators import Operator, rounding_floor, zero_level
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ class Spectrum:
 
 
 def allowed_residuals(backend: Backend, values: Array, tol: float, floor: float) -> Array:
-    """Within `tol` with the floor counted in, or else at the floor."""
-    return backend.xp.clip(tol * backend.xp.abs(values) - floor, min=floor)
+    """Within `tol` with the floor and the result's rounding counted in, or else at the floor."""
+    return backend.xp.clip(0.95 * tol * backend.xp.abs(values) - floor, min=floor)
 
 
 def dense_memory(size: int) -> int:
-    """Bytes for a matrix, its eigenvectors, and LAPACK's copy and work space."""
-    return 5 * 8 * size**2
+    """Bytes for a matrix, its eigenvectors, and LAPACK's copies and work space."""
+    return 6 * 8 * size**2
 
 
 def dense_spectrum(operator: Operator, count: int | None) -> Spectrum:
@@ -85,7 +85,9 @@ def dense_spectrum(operator: Operator, count: int | None) -> Spectrum:
     residuals = backend.column_norms(errors) * unit
     # LAPACK is as exact as float64 allows, so whatever it leaves is the floor.
     floor = max(rounding_floor(operator, norm), backend.peak(residuals))
-    return Spectrum(values, vectors, residuals, floor, lowest, 1, 2 * floor)
+    return Spectrum(
+        values, vectors, residuals, floor, lowest, 1, max(zero_level(operator, norm), 2 * floor)
+    )
 
 
 def signs(vectors: Array, tol: float, rows: Rows | None = None) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from lowdim.backends import host, threads
-from lowdim.backends.cpu import gram_kernels, plain_kernels, row_kernels
+from lowdim.backends.cpu import gram_kernels, lapack, plain_kernels, row_kernels
 from lowdim.backends.portable import Backend, Item, Result
 from lowdim.backends.precision import ITEMSIZE, Array, Precision
 
@@ -17,8 +17,6 @@ from lowdim.backends.precision import ITEMSIZE, Array, Precision
 _WIDEST_FUSED_BLOCK = 20
 # Multiply-adds in one thread's piece of a tall matrix product.
 _PIECE_WORK = 8_000_000
-# Entries from which LAPACK gains more from its threads than their spinning costs afterwards.
-_LARGE_MATRIX = 900**2
 # SciPy's solver for a part of the spectrum holds the interpreter, here for about a second.
 _LARGEST_SUBSET_PROBLEM = 2400
 
@@ -138,11 +136,7 @@ class CpuBackend(Backend):
         return values[::-1][:count].copy(), vectors[:, ::-1][:, :count].copy()
 
     def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
-        function = getattr(np.linalg, name)
-        if arrays[0].size < _LARGE_MATRIX:
-            return function(*arrays, **options)
-        with threads.blas_threads():
-            return threads.interruptible(lambda: function(*arrays, **options))
+        return lapack.call(name, *arrays, **options)
 
     def triangular_factor(self, tall: Array) -> Array:
         return self.lapack("qr", tall, mode="r")

@@ -1,0 +1,110 @@
+"""Each Numba kernel against its portable twin, at sizes around its vector steps."""
+
+import numpy as np
+import pytest
+from oracles import assert_close
+from scipy.spatial.distance import pdist, squareform
+
+from lowdim.backends import CPU, Backend
+
+PORTABLE = Backend(np, "cpu")
+SHAPES = [(1, 1), (3, 17), (6, 16), (7, 5), (33, 47), (200, 9)]
+GUARD = 777.0
+
+
+@pytest.fixture(params=SHAPES, ids=str)
+def tile(request, dtype, rng):
+    return rng.standard_normal(request.param).astype(dtype)
+
+
+def both(start, call):
+    """Runs `call(backend, out)` on a view inside a larger array, whose rim must stay as it is."""
+    results = []
+    for backend in (CPU, PORTABLE):
+        frame = np.full((start.shape[0] + 14, start.shape[1] + 40), GUARD, start.dtype)
+        out = frame[7:-7, 20:-20]
+        out[...] = start
+        call(backend, out)
+        results.append(out.copy())
+        out[...] = GUARD
+        assert (frame == GUARD).all()
+    assert_close(*results, 16 * np.finfo(start.dtype).eps)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize(("gamma", "offset"), [(None, 0.0), (0.3, 0.0), (1e-6, 1.0)])
+def test_distance_tile(tile, rng, absolute, gamma, offset):
+    left, right = (rng.standard_normal((size, 5)).astype(tile.dtype) for size in tile.shape)
+    both(
+        tile,
+        lambda b, out: b.distance_tile(b.pack(left), b.pack(right), out, absolute, gamma, offset),
+    )
+
+
+def test_finishes(tile, rng):
+    rows, columns = (rng.random(size).astype(tile.dtype) for size in tile.shape)
+    both(tile, lambda b, out: b.exp_tile(out, 0.7, rows, columns, 0.0))
+    both(tile, lambda b, out: b.tanh_tile(out, 3.0, -0.5))
+    both(tile, lambda b, out: b.square_tile(tile, out))
+    both(tile, lambda b, out: b.center_tile(tile, rows.astype(float), columns.astype(float), out))
+    both(tile.T, lambda b, out: b.mirror_tile(tile, out))
+    for degree in (0, 1, 5):
+        both(tile, lambda b, out, degree=degree: b.power_tile(out, 0.5, 1.0, degree))
+
+
+@pytest.mark.parametrize("offset", [0.0, 1.0])
+def test_exponential_has_relative_accuracy(dtype, offset):
+    exponents = -np.geomspace(1e-20, 75, 20_000).astype(dtype)
+    out = exponents[None].copy()
+    CPU.exp_tile(out, 1.0, np.zeros(1, dtype), np.zeros_like(exponents), offset)
+    exact = (np.expm1 if offset else np.exp)(exponents.astype(np.longdouble))
+    # An exponent's own rounding is worth |x| eps / 2.
+    assert (np.abs(out[0] / exact - 1) <= (3 - exponents / 2) * np.finfo(dtype).eps).all()
+
+
+def test_exponential_flushes_to_zero_and_keeps_nan(dtype):
+    out = np.array([[0, -800, -1e30, -np.inf, np.nan]], dtype)
+    CPU.exp_tile(out, 1.0, np.zeros(1, dtype), np.zeros(5, dtype), 0.0)
+    np.testing.assert_array_equal(out[0], [1, 0, 0, 0, np.nan])
+
+
+@pytest.mark.parametrize("width", [8, 16, 40])
+def test_products(tile, rng, width):
+    left, right = (rng.standard_normal((size, width)).astype(tile.dtype) for size in tile.shape)
+    both(left, lambda b, out: b.add_product(tile, right, out))
+    both(left, lambda b, out: b.add_products(tile, right, out, left, right.copy()))
+    both(right, lambda b, out: b.add_products(tile, right, left.copy(), left, out))
+
+
+def test_reductions(tile, rng):
+    opposite = rng.standard_normal(tile.T.shape).astype(tile.dtype)
+    assert CPU.survey_tile(tile, opposite) == PORTABLE.survey_tile(tile, opposite)
+    assert_close(np.hstack(CPU.tile_sums(tile)), np.hstack(PORTABLE.tile_sums(tile)), 1e-13)
+    for bad in (np.nan, np.inf):
+        opposite[-1, -1] = bad
+        assert not np.isfinite(sum(CPU.survey_tile(tile, opposite)))
+        assert not np.isfinite(sum(CPU.survey_tile(opposite, None)))
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "strided"])
+def test_row_kernels(tile, rng, layout):
+    block = {
+        "C": tile,
+        "F": np.asfortranarray(tile),
+        "strided": np.tile(tile, 2)[:, : tile.shape[1]],
+    }[layout]
+    origin, dtype = rng.standard_normal(tile.shape[1]), tile.dtype.name
+    vectors = rng.standard_normal((tile.shape[1], 11)).astype(dtype)
+    both(tile @ vectors, lambda b, out: b.shifted_product(block, origin, vectors, out))
+    for name, *arguments in [("shift", dtype), ("shifted_scatter", dtype), ("shifted_sums",)]:
+        results = (getattr(b, name)(block, origin, *arguments) for b in (CPU, PORTABLE))
+        assert_close(*results, 64 * np.finfo(dtype).eps)
+    block[0, 0] = np.nan
+    assert_close(*(np.array(b.column_moments(block, None)) + 1 for b in (CPU, PORTABLE)), 1e-13)
+
+
+def test_condensed_tile(dtype, rng):
+    condensed = pdist(rng.random((30, 2))).astype(dtype)
+    for backend in (CPU, PORTABLE):
+        tile = backend.condensed_tile(condensed, 30, slice(3, 30), slice(0, 21))
+        np.testing.assert_array_equal(tile, squareform(condensed)[3:, :21])

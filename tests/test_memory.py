@@ -1,0 +1,126 @@
+import re
+
+import numpy as np
+import oracles
+import pytest
+import scipy.sparse
+from oracles import peak_bytes
+
+from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
+from lowdim.backends.memory import cgroup_headroom, parse_size
+from lowdim.datasets import swiss_roll
+
+
+@pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
+@pytest.mark.parametrize("limit", [8e6, 30e6, 70e6])
+@pytest.mark.parametrize(
+    "model",
+    [
+        KernelPCA(5, kernel="rbf"),
+        KernelPCA(2, kernel="poly", fit_inverse_transform=True, gamma=1e-3),
+        KernelPCA(3),
+        ClassicalMDS(metric="cityblock"),
+        PCA(5),
+        Standardizer(),
+    ],
+    ids=str,
+)
+def test_fits_stay_within_the_limit(model, limit):
+    X = swiss_roll(3500, noise=0.05, n_features=16, random_state=0)[0]
+    model.set_params(memory_limit=limit)
+    assert peak_bytes(lambda: model.fit(X)) < limit
+    assert peak_bytes(lambda: model.transform(X)) < limit
+
+
+@pytest.mark.parametrize("shape", [(200_000, 50), (150, 70_000)], ids=str)
+def test_pca_of_a_mapped_array_larger_than_the_limit(tmp_path, rng, shape):
+    X = (rng.integers(0, 256, shape) / np.arange(1, shape[1] + 1) ** 0.1).astype("uint8")
+    np.save(tmp_path / "rows.npy", X)
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    limit = 2e6 if shape[0] > shape[1] else 30e6
+    model = PCA(2, memory_limit=limit)
+    assert peak_bytes(lambda: model.fit(mapped)) < limit < 8 * X.size
+    np.testing.assert_allclose(
+        model.explained_variance_, oracles.principal_axes(X, 2)[0], rtol=1e-8
+    )
+
+
+def test_sparse_pca_stays_sparse(rng):
+    X = scipy.sparse.random(20_000, 5000, 0.001, "csr", random_state=rng)
+    model = PCA(2, memory_limit="12MB")
+    assert peak_bytes(lambda: model.fit(X)) < 12e6
+
+
+def test_a_model_only_refers_to_a_mapped_array(tmp_path, rng):
+    np.save(
+        tmp_path / "rows.npy",
+        rng.random((900, 2000), dtype="float32") / np.arange(1, 2001, dtype="f"),
+    )
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    model = KernelPCA(2, kernel="rbf", memory_limit="5MB")
+    assert peak_bytes(lambda: model.fit(mapped)) < 5e6 < mapped.nbytes
+    assert np.shares_memory(model.X_fit_, mapped)
+
+
+@pytest.mark.parametrize(
+    ("model", "remedy"),
+    [
+        (KernelPCA(kernel="rbf", memory_limit="1GB"), "lower n_components"),
+        (KernelPCA(2, kernel="rbf", method="stored", memory_limit="1GB"), "method='auto'"),
+        (KernelPCA(50, kernel="rbf", memory_limit="10MB"), "lower n_components"),
+        (ClassicalMDS(metric="cityblock", memory_limit="1MB"), "lower n_components"),
+        (PCA(2, memory_limit=100), "Raise memory_limit"),
+    ],
+    ids=str,
+)
+def test_what_cannot_fit_is_refused(model, remedy):
+    with pytest.raises(
+        MemoryError, match=rf"needs [\d.]+ [kMGT]?B, but memory_limit is .*{remedy}"
+    ):
+        model.fit(swiss_roll(300_000, random_state=0)[0])
+
+
+def test_the_size_that_a_refusal_names_is_enough():
+    X = swiss_roll(2000, random_state=0)[0]
+    with pytest.raises(MemoryError) as refusal:
+        KernelPCA(5, kernel="rbf", memory_limit="100kB").fit(X)
+    needed = re.search(r"needs (.*), but", str(refusal.value))[1]
+    assert KernelPCA(5, kernel="rbf", memory_limit=needed).fit(X).residuals_.max() <= 1e-8
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [
+        (10, 10),
+        (2e9, 2 * 10**9),
+        ("4GB", 4 * 10**9),
+        (" 1.5 mib", 3 * 2**19),
+        ("2g", 2 * 10**9),
+        ("512", 512),
+    ],
+)
+def test_sizes(size, expected):
+    assert parse_size(size) == expected
+
+
+@pytest.mark.parametrize("size", [0, -1, 0.5, "", "GB", "4 parsecs", True, np.nan, np.inf, [1]])
+def test_bad_sizes(size):
+    with pytest.raises(ValueError, match="not a size"):
+        parse_size(size)
+
+
+def test_container_limits_count_at_every_level(tmp_path):
+    files = {
+        "membership": "0::/job/step\n4:memory:/old\n3:cpu:/job\n",
+        "job/memory.max": "1000",
+        "job/memory.current": "700",
+        "job/memory.stat": "anon 500\ninactive_file 200\n",
+        "job/step/memory.max": "max",
+        "memory/memory.limit_in_bytes": "90",
+        "memory/memory.usage_in_bytes": "20",
+        "memory/memory.stat": "total_inactive_file 0\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cgroup_headroom(tmp_path, tmp_path / "membership") == [500, 70]
