@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from oracles import assert_close
 from scipy.spatial.distance import pdist, squareform
 
@@ -101,6 +102,13 @@ def test_row_kernels(tile, rng, layout):
         assert_close(*results, 64 * np.finfo(dtype).eps)
     block[0, 0] = np.nan
     assert_close(*(np.array(b.column_moments(block, None)) + 1 for b in (CPU, PORTABLE)), 1e-13)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_sparse_product(rng, transposed):
+    block = scipy.sparse.random(23, 41, 0.1, "csr", random_state=rng)
+    vectors = rng.standard_normal((23 if transposed else 41, 7))
+    assert_close(*(b.sparse_product(block, vectors, transposed) for b in (CPU, PORTABLE)), 1e-15)
 
 
 def test_condensed_tile(dtype, rng):

@@ -170,6 +170,6 @@ def test_fitting_loads_neither_plots_nor_the_command_line():
 
 def test_lapack_in_a_child_process(rng):
     matrix, targets = rng.random((300, 300)), rng.random((300, 2))
-    assert_close(matrix @ lapack.call_in_child("solve", matrix, targets), targets, 1e-9)
+    assert_close(matrix @ lapack.call_in_child(np.linalg.solve, matrix, targets), targets, 1e-9)
     with pytest.raises(np.linalg.LinAlgError):
-        lapack.call_in_child("inv", np.zeros((2, 2)))
+        lapack.call_in_child(np.linalg.inv, np.zeros((2, 2)))

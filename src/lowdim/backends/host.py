@@ -51,10 +51,20 @@ def as_numeric(data: Any, name: str) -> Array:
         data = data.astype(np.float64)
     if data.dtype.kind not in "biuf":
         raise ValueError(f"{name} has dtype {data.dtype}. Convert it to real numbers.")
+    if is_sparse(data) and data.shape[-1] >= 2**31:
+        raise ValueError(f"{name} has {data.shape[-1]:,} columns, over the limit of 2^31 - 1.")
     if is_sparse(data) and not data.has_canonical_format:
         data = data.copy()
         data.sum_duplicates()
     return data
+
+
+def sparse_rows(matrix: Array, rows: slice) -> Array:
+    """matrix[rows] of a CSR matrix, without SciPy's two scans of the entries."""
+    starts = matrix.indptr[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    parts = matrix.data[entries], matrix.indices[entries], starts - starts[0]
+    return scipy.sparse.csr_array(parts, shape=(len(starts) - 1, matrix.shape[1]))
 
 
 def as_sparse(block: Array, dtype: Precision) -> Array:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -49,17 +50,22 @@ def cgroup_headroom(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> list[int]:
     """What is left under each container or batch-scheduler limit that binds this process."""
+    return [left for group in _limited_groups(root, membership) for left in _left_in(*group)]
+
+
+@cache
+def _limited_groups(root: Path, membership: Path) -> list[tuple[Path, str, str, str]]:
     if not membership.exists():
         return []
-    headroom = []
+    groups = []
     for line in membership.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         own = Path(group.lstrip("/"))
-        for folder, *names in _CGROUP_FILES:
+        for folder, limit, usage, reclaimable in _CGROUP_FILES:
             if folder in controllers.split(","):
-                for level in (own, *own.parents):
-                    headroom += _left_in(root / folder / level, *names)
-    return headroom
+                levels = (root / folder / level for level in (own, *own.parents))
+                groups += [(level, limit, usage, reclaimable) for level in levels]
+    return [group for group in groups if _left_in(*group)]
 
 
 def _left_in(group: Path, limit_file: str, usage_file: str, reclaimable: str) -> list[int]:

@@ -283,6 +283,10 @@ class Backend:
 
     # Kernels on row blocks
 
+    def sparse_product(self, block: Array, vectors: Array, transposed: bool = False) -> Array:
+        """block @ vectors, or block.T @ vectors, for a CSR block; all in float64."""
+        return (block.T if transposed else block) @ vectors
+
     def shift(self, block: Array, origin: Array, dtype: Precision) -> Array:
         """block - origin, in float64 and rounded once to `dtype`."""
         with np.errstate(all="ignore"):

@@ -73,6 +73,8 @@ class Rows:
     def _select(self, rows: Selection, columns: Selection) -> Array:
         backend = self.backend
         if isinstance(rows, slice) and isinstance(columns, slice):
+            if self.is_sparse and length(columns) == self.width:
+                return host.sparse_rows(self.data, rows)
             return self.data[rows, columns]
         if isinstance(columns, slice):
             return backend.take_rows(self.data, rows)[:, columns]

@@ -17,7 +17,7 @@ from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson
 from lowdim.solvers.operators import Centred, center_columns
 from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum, signs
 
-_DENSE_SIZE = 320
+_DENSE_SIZE = 200
 # A kernel this cheap is remade about as fast as memory is read, so a large store does not pay.
 _CHEAP_KERNEL = 80
 _CHEAP_KERNEL_STORE = 2**31
@@ -82,7 +82,7 @@ class TiledRoute:
         may_hold = self.method != "streamed" and 1.4 * dense_memory(size) <= self.job.budget
         if count is None or 3 * count > size:
             return self._dense()
-        crowded = not self.kernel.is_given and size < 24 * count + _DENSE_SIZE
+        crowded = not self.kernel.is_given and size < 12 * count + _DENSE_SIZE
         if may_hold and (size <= _DENSE_SIZE or crowded):
             return self._dense()
         # Where iterating would cost more than the dense solution, as in a tight cluster, take that.
@@ -106,7 +106,9 @@ class TiledRoute:
         )
         operator = self._wrap(TiledOperator(job, KernelMatrix.of(job, kernel, self.rows), 0))
         method = "streamed" if self.method == "streamed" else "stored"
-        return _Solution(dense_spectrum(operator, self.count), operator, kernel, method)
+        return _Solution(
+            dense_spectrum(operator, self.count, kernel.definite), operator, kernel, method
+        )
 
     def _iterate(self, count: int, max_passes: int) -> _Solution:
         job, size = self.job, self.rows.count

@@ -31,13 +31,15 @@ class CentredRows:
         return block * xp.astype(xp.sqrt(self.weights[span]), block.dtype)[:, None]
 
     def _sparse_times(self, span: slice, block: Array, vectors: Array) -> Array:
-        return self._weigh(span, block @ vectors - self.mean @ vectors)
+        return self._weigh(
+            span, self.rows.backend.sparse_product(block, vectors) - self.mean @ vectors
+        )
 
     def _sparse_transposed_times(self, span: slice, block: Array, scores: Array) -> Array:
-        scores = self._weigh(span, scores)
-        product = block.T @ scores
-        product -= self.mean[:, None] * self.rows.backend.xp.sum(scores, axis=0)
-        return product
+        """The product of the uncentred block, and below it one more row: the scores' sums."""
+        backend, scores = self.rows.backend, self._weigh(span, scores)
+        sums = backend.xp.ones_like(scores[:, 0]) @ scores
+        return backend.xp.concat([backend.sparse_product(block, scores, True), sums[None, :]])
 
     def _operand(self, vectors: Array) -> Array:
         """Sparse blocks are centred after the product, which float32 would not survive."""
@@ -78,9 +80,11 @@ class CentredRows:
             return Sum(block.T @ (block @ operand if round_trip else operand[span, :]))
 
         # Long enough that adding up the blocks' results costs little beside making them.
-        at_least = int((16 if rows.stays_sparse else 256) * rows.width / rows.entries_per_row)
+        at_least = int((4 if rows.stays_sparse else 256) * rows.width / rows.entries_per_row)
         blocks = job.blocks(rows.count, 16 * (rows.entries_per_row + width), at_least)
         total = summarise(job, "multiplying", of_block, blocks, 48 * rows.width * width).total
+        if rows.stays_sparse:
+            return total[:-1, :] - self.mean[:, None] * total[-1, :]
         return rows.backend.cast(total)
 
 

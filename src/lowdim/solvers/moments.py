@@ -189,7 +189,8 @@ class Factor:
         mean, centred = _centred_block(rows.block(span), weights, "float64")
         if not rows.backend.all_finite(centred):
             rows.refuse_overflow(span)
-        return cls(mean, _compress(centred))
+        # A short block goes into the merge's factorisation as it is.
+        return cls(mean, centred if centred.shape[0] <= 2 * rows.width else _compress(centred))
 
     def merge(self, other: "Factor") -> "Factor":
         mean, link = self.mean.merge(other.mean)

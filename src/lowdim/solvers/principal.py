@@ -63,7 +63,18 @@ class PrincipalProblem:
         )
         if isinstance(earlier, Scatter):
             earlier = Factor(earlier.mean, root_of(earlier.matrix()))
-        return self._of_factor(earlier.merge(factor) if earlier else factor, passes=1)
+        factor = earlier.merge(factor) if earlier else factor
+        if (
+            factor.root.shape[0] >= width
+            and isinstance(self.wanted, int)
+            and 4 * self.wanted < width
+        ):
+            moments = self._moments_of(factor)  # a few main axes are much cheaper than an SVD
+            matrix = rows.backend.scatter(factor.root)
+            values, directions, hope = self._resolve(matrix, moments, width, "float64")
+            if hope is None:
+                return self._select(values, directions, moments, 1, factor)
+        return self._of_factor(factor, passes=1)
 
     def _refusal(self, side: int) -> tuple[str, str]:
         return f"PCA through a {side:,} x {side:,} matrix", "fit a small number of components"
@@ -230,10 +241,14 @@ class PrincipalProblem:
         _, singular, directions = self.rows.backend.lapack("svd", root, full_matrices=False)
         return singular**2, directions.T
 
-    def _of_factor(self, factor: Factor, passes: int) -> Axes:
+    def _moments_of(self, factor: Factor) -> ColumnMoments:
         with np.errstate(all="ignore"):
             moments = ColumnMoments(factor.mean, self.rows.backend.column_norms(factor.root) ** 2)
         check_magnitudes(self.rows, moments.mean, moments.squares)
+        return moments
+
+    def _of_factor(self, factor: Factor, passes: int) -> Axes:
+        moments = self._moments_of(factor)
         return self._select(*self._of_root(factor.root), moments, passes, factor)
 
     def _from_row_side(
@@ -261,7 +276,9 @@ class PrincipalProblem:
     ) -> Axes:
         backend, rows = self.rows.backend, self.rows
         xp, paired = backend.xp, directions.shape[1]
-        complete = isinstance(summary, Factor) or values.shape[0] >= min(rows.count, rows.width)
+        complete = values.shape[0] >= min(
+            summary.root.shape if isinstance(summary, Factor) else (rows.count, rows.width)
+        )
         missing = self._count(values, moments) - paired
         if missing > 0:  # axes beyond the rank: any that are orthogonal to the others will do
             filler = backend.asarray(self.rng.standard_normal((rows.width, missing)))

@@ -74,9 +74,9 @@ def dense_memory(size: int) -> int:
     return 6 * 8 * size**2
 
 
-def dense_spectrum(operator: Operator, count: int | None) -> Spectrum:
+def dense_spectrum(operator: Operator, count: int | None, definite: bool) -> Spectrum:
     backend, matrix = operator.backend, operator.dense()
-    values, vectors = backend.eigh(matrix)
+    values, vectors = backend.eigh(matrix, count if definite else None)
     lowest, norm = min(0.0, float(values[-1])), backend.peak(values)
     values, vectors, unit = values[:count], backend.copy(vectors[:, :count]), norm or 1.0
     errors = backend.matmul(matrix, vectors)

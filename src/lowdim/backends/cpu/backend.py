@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from lowdim.backends import host, threads
-from lowdim.backends.cpu import gram_kernels, lapack, plain_kernels, row_kernels
+from lowdim.backends.cpu import gram_kernels, lapack, plain_kernels, row_kernels, sparse_kernels
 from lowdim.backends.portable import Backend, Item, Result
 from lowdim.backends.precision import ITEMSIZE, Array, Precision
 
@@ -17,8 +17,6 @@ from lowdim.backends.precision import ITEMSIZE, Array, Precision
 _WIDEST_FUSED_BLOCK = 20
 # Multiply-adds in one thread's piece of a tall matrix product.
 _PIECE_WORK = 8_000_000
-# SciPy's solver for a part of the spectrum holds the interpreter, here for about a second.
-_LARGEST_SUBSET_PROBLEM = 2400
 
 
 def _unit_stride(array: Array) -> Array:
@@ -33,6 +31,11 @@ def _fold(block: Array, origin: Array) -> tuple[Array, Array]:
     if width >= 32 or height % 32:
         return _unit_stride(block), _unit_stride(origin)
     return _unit_stride(block.reshape(-1, 32 * width)), np.tile(origin, 32)
+
+
+def _csr_arrays(block: Array) -> tuple[Array, Array, Array]:
+    columns = np.ascontiguousarray(block.indices, np.int32)
+    return np.ascontiguousarray(block.data), columns, block.indptr.astype(np.int64)
 
 
 class CpuBackend(Backend):
@@ -126,9 +129,12 @@ class CpuBackend(Backend):
 
     def eigh(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
         size = len(matrix)
-        if count and 4 * count < size and size <= _LARGEST_SUBSET_PROBLEM:
-            values, vectors = scipy.linalg.eigh(
-                matrix, subset_by_index=(size - count, size - 1), check_finite=False
+        if count and 4 * count < size:
+            values, vectors = lapack.call(
+                scipy.linalg.eigh,
+                matrix,
+                subset_by_index=(size - count, size - 1),
+                check_finite=False,
             )
             if len(values) == count:  # LAPACK returns too few from a tight cluster
                 return values[::-1].copy(), vectors[:, ::-1].copy()
@@ -136,14 +142,14 @@ class CpuBackend(Backend):
         return values[::-1][:count].copy(), vectors[:, ::-1][:, :count].copy()
 
     def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
-        return lapack.call(name, *arrays, **options)
+        return lapack.call(getattr(np.linalg, name), *arrays, **options)
 
     def triangular_factor(self, tall: Array) -> Array:
         return self.lapack("qr", tall, mode="r")
 
     def pack(self, block: Array) -> Array:
         if host.is_sparse(block):
-            return block.data, block.indices.astype(np.int64), block.indptr.astype(np.int64)
+            return _csr_arrays(block)
         height, width = block.shape
         packed = np.zeros((width, -(-height // 16) * 16), block.dtype)
         packed[:, :height] = block.T
@@ -164,7 +170,7 @@ class CpuBackend(Backend):
                 left, right, out, absolute, decay, gamma or 0.0, offset
             )
             return
-        plain_kernels.sparse_distance_tile(out.dtype)(*left, *right, absolute, out)
+        sparse_kernels.distance_tile(out.dtype)(*left, *right, absolute, out)
         if gamma is not None:
             no_row_terms, no_column_terms = (np.zeros(size, out.dtype) for size in out.shape)
             self.exp_tile(out, -gamma, no_row_terms, no_column_terms, offset)
@@ -244,6 +250,13 @@ class CpuBackend(Backend):
         else:
             fused = gram_kernels.add_products(tile.dtype)
             fused(_unit_stride(tile), right, row_total, True, left, column_total)
+
+    def sparse_product(self, block: Array, vectors: Array, transposed: bool = False) -> Array:
+        step, width = self.vector_step("float64"), vectors.shape[1]
+        padded = _unit_stride(self.resize_columns(vectors, -(-width // step) * step))
+        out = np.zeros((block.shape[transposed], padded.shape[1]))
+        sparse_kernels.product(out.dtype)(*_csr_arrays(block), padded, out, transposed)
+        return out[:, :width]
 
     def shift(self, block: Array, origin: Array, dtype: Precision) -> Array:
         if block.itemsize > ITEMSIZE[dtype]:

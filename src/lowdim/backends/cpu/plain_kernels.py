@@ -34,37 +34,16 @@ def center_tile(tile: Array, row_terms: Array, column_terms: Array) -> None:
 @kernel("in1 int int int out2")
 def condensed_tile(condensed: Array, size: int, top: int, left: int, out: Array) -> None:
     for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            low, high = min(top + i, left + j), max(top + i, left + j)
-            position = low * (2 * size - low - 3) // 2 + high - 1
-            out[i, j] = condensed[position] if low < high else 0
-
-
-@kernel("in1 in1:i8 in1:i8 in1 in1:i8 in1:i8 bool out2")
-def sparse_distance_tile(
-    left: Array,
-    left_columns: Array,
-    left_starts: Array,
-    right: Array,
-    right_columns: Array,
-    right_starts: Array,
-    absolute: bool,
-    out: Array,
-) -> None:
-    """Sums of absolute or squared differences between CSR rows with sorted columns."""
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            a, a_end = left_starts[i], left_starts[i + 1]
-            b, b_end = right_starts[j], right_starts[j + 1]
-            total = 0.0
-            while a < a_end or b < b_end:
-                from_left = b == b_end or (a < a_end and left_columns[a] <= right_columns[b])
-                from_right = a == a_end or (b < b_end and right_columns[b] <= left_columns[a])
-                gap = (left[a] if from_left else 0.0) - (right[b] if from_right else 0.0)
-                total += abs(gap) if absolute else gap * gap
-                a += from_left
-                b += from_right
-            out[i, j] = total
+        row = top + i
+        start = row * (2 * size - row - 3) // 2 - 1 + left
+        above = max(0, row + 1 - left)  # from here on, the row is one run of the triangle
+        for j in range(min(above, out.shape[1])):
+            column = left + j
+            position = column * (2 * size - column - 3) // 2 + row - 1
+            out[i, j] = condensed[position] if column < row else 0
+        run, target = condensed[start + above : start + out.shape[1]], out[i, above:]
+        for j in range(target.size):
+            target[j] = run[j]
 
 
 @kernel("in2 in1:f8 out2")
