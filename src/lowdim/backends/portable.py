@@ -175,6 +175,14 @@ class Backend:
         """A function of `xp.linalg`, on matrices that may be large."""
         return getattr(self.xp.linalg, name)(*arrays, **options)
 
+    def cholesky(self, matrix: Array) -> Array | None:
+        """The lower factor, or None if the matrix is not positive definite."""
+        try:
+            root = self.xp.linalg.cholesky(matrix)
+        except (ValueError, RuntimeError):  # each library's LinAlgError is one of these
+            return None
+        return root if self.all_finite(root) else None
+
     def triangular_factor(self, tall: Array) -> Array:
         """R of a QR decomposition."""
         return self.lapack("qr", tall)[1]

@@ -44,7 +44,7 @@ class Embedding:
         """With the floor, and what rounding the vectors to `eps` adds. Zero for zero columns."""
         spectrum = self.spectrum
         floor = max(spectrum.floor, eps / 2 * spectrum.backend.peak(spectrum.values))
-        floor = floor + eps * spectrum.values
+        floor = floor + 3 * eps * spectrum.values
         return (spectrum.residuals + floor) * spectrum.backend.reciprocal(spectrum.values)
 
     def warn_if_indefinite(self, cause: str) -> None:

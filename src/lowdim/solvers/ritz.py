@@ -26,6 +26,12 @@ class RitzPairs:
         vectors = backend.matmul(space.basis, self.watched)
         self._residuals = backend.matmul(space.images, self.watched / unit)
         self._residuals -= vectors * (values / unit)
+        # Exact residuals are orthogonal to the basis. What is not, measures the products' rounding.
+        noise = backend.inner(space.basis, self._residuals)
+        self._residuals -= backend.matmul(space.basis, noise)
+        # Rounding errors average out over the rows, unless a few of them carry the matrix.
+        floor *= 1 + 4 * backend.peak(vectors[:, 0])
+        floor = max(floor, 2 * unit * backend.peak(backend.column_norms(noise[:, :count])))
         lengths = backend.column_norms(self._residuals) * unit
         excess = lengths * backend.reciprocal(allowed_residuals(backend, values, tol, floor))
         self._is_open = excess > 1
@@ -39,7 +45,7 @@ class RitzPairs:
             floor,
             lowest,
             space.passes,
-            zero_level(space.operator, norm),
+            max(zero_level(space.operator, norm), 2 * floor),
         )
 
     def first_open(self, count: int) -> Array:

@@ -19,16 +19,18 @@ class Sketch:
     values: Array
 
     @classmethod
-    def from_factor(cls, backend: Backend, factor: Array, weights: Array) -> "Sketch":
-        """Of factor @ diag(weights) @ factor.T. The factor's entries should be about 1."""
+    def from_factor(cls, backend: Backend, factor: Array, weights: Array) -> "Sketch | None":
+        """Of factor @ diag(weights) @ factor.T. The factor's entries should be about 1; None if they overflow."""
         xp = backend.xp
         gram = backend.cast(backend.inner(factor, factor))
         scale = backend.reciprocal(xp.sqrt(xp.linalg.diagonal(gram)))
         # The ridge lets Cholesky through dependent columns, and damps what rounding made of them.
         ridge = 16 * EPS[backend.precision_of(factor)] * gram.shape[0] ** 0.5
-        root = xp.linalg.cholesky(
-            gram * scale * scale[:, None] + ridge * backend.eye(gram.shape[0])
-        )
+        gram, identity = gram * scale * scale[:, None], backend.eye(gram.shape[0])
+        while (root := backend.cholesky(gram + ridge * identity)) is None:
+            if ridge > 1:
+                return None
+            ridge *= 30
         lower = root * backend.reciprocal(scale)[:, None]
         values, vectors = backend.eigh((lower.T * weights) @ lower)
         return cls(backend, factor, xp.linalg.solve(root.T, vectors) * scale[:, None], values)

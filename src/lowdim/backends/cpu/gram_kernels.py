@@ -6,6 +6,7 @@ Their portable twins in `Backend` state what each computes.
 from lowdim.backends.cpu.exponential import exp_less
 from lowdim.backends.cpu.jit import kernel
 from lowdim.backends.cpu.lanes import (
+    add_to,
     at_most,
     entry,
     lane_count,
@@ -20,6 +21,8 @@ from lowdim.backends.precision import Array
 #: Bytes in a vector along a tile's row, and in one across the block of vectors.
 ROW_BYTES = 64
 BLOCK_BYTES = 32
+# Terms in one running sum: after a large term, each further one is rounded at that size.
+_RUN = 132
 
 
 @kernel("in2 in2 out2 bool bool real real")
@@ -163,17 +166,25 @@ def add_products(
                 v3 = load(zero, left, i3, c, lanes - 3 * step)
                 v4 = load(zero, left, i4, c, lanes - 4 * step)
                 v5 = load(zero, left, i5, c, lanes - 5 * step)
-            s0 = s1 = s2 = s3 = s4 = s5 = zero
-            for j in range(width):
-                t0, t1, t2 = entry(tile, i, j), entry(tile, i1, j), entry(tile, i2, j)
-                t3, t4, t5 = entry(tile, i3, j), entry(tile, i4, j), entry(tile, i5, j)
-                u = load(zero, right, j, c, step)
-                s0, s1, s2 = s0 + u * t0, s1 + u * t1, s2 + u * t2
-                s3, s4, s5 = s3 + u * t3, s4 + u * t4, s5 + u * t5
-                if both:
-                    w = load(zero, column_total, j, c, step) + v0 * t0 + v1 * t1 + v2 * t2
-                    store(w + v3 * t3 + v4 * t4 + v5 * t5, column_total, j, c, step)
-            for row, total in enumerate((s0, s1, s2, s3, s4, s5)):
-                if i + row < height:
-                    total = total + load(zero, row_total, i + row, c, step)
-                    store(total, row_total, i + row, c, step)
+            for start in range(0, width, _RUN):
+                s0 = s1 = s2 = s3 = s4 = s5 = zero
+                stop = min(start + _RUN, width)
+                for j in range(start, stop if both else start):
+                    t0, t1, t2 = entry(tile, i, j), entry(tile, i1, j), entry(tile, i2, j)
+                    t3, t4, t5 = entry(tile, i3, j), entry(tile, i4, j), entry(tile, i5, j)
+                    u = load(zero, right, j, c, step)
+                    s0, s1, s2 = s0 + u * t0, s1 + u * t1, s2 + u * t2
+                    s3, s4, s5 = s3 + u * t3, s4 + u * t4, s5 + u * t5
+                    w = v0 * t0 + v1 * t1 + v2 * t2 + v3 * t3 + v4 * t4 + v5 * t5
+                    add_to(w, column_total, j, c, True)
+                for j in range(start, start if both else stop):
+                    u = load(zero, right, j, c, step)
+                    s0, s1 = s0 + u * entry(tile, i, j), s1 + u * entry(tile, i1, j)
+                    s2, s3 = s2 + u * entry(tile, i2, j), s3 + u * entry(tile, i3, j)
+                    s4, s5 = s4 + u * entry(tile, i4, j), s5 + u * entry(tile, i5, j)
+                add_to(s0, row_total, i, c, True)
+                add_to(s1, row_total, i1, c, i1 > i)
+                add_to(s2, row_total, i2, c, i2 > i1)
+                add_to(s3, row_total, i3, c, i3 > i2)
+                add_to(s4, row_total, i4, c, i4 > i3)
+                add_to(s5, row_total, i5, c, i5 > i4)

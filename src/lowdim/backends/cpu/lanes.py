@@ -182,6 +182,20 @@ def store(typing: Any, vector: Any, array: Any, row: Any, column: Any, count: An
 
 
 @intrinsic
+def add_to(typing: Any, vector: Any, array: Any, row: Any, column: Any, wanted: Any) -> Any:
+    """If `wanted`, add a whole vector to the entries from array[row, column] on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, *values[1:4])
+        address = builder.bitcast(address, values[0].type.as_pointer())
+        with builder.if_then(values[4], likely=True):
+            total = _fusable("fadd")(builder, builder.load(address, align=1), values[0])
+            builder.store(total, address, align=1)
+
+    return types.void(vector, array, types.int64, types.int64, types.boolean), emit
+
+
+@intrinsic
 def transpose_square(typing: Any, like: Any, source: Any, row: Any, column: Any, out: Any) -> Any:
     """Write the square of `source` at (row, column), a vector wide, transposed into `out`."""
     count = like.count

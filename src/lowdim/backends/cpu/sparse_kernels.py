@@ -2,7 +2,7 @@
 
 from lowdim.backends.cpu.gram_kernels import BLOCK_BYTES
 from lowdim.backends.cpu.jit import kernel
-from lowdim.backends.cpu.lanes import entry, lane_count, load, store, zeros
+from lowdim.backends.cpu.lanes import add_to, entry, lane_count, load, zeros
 from lowdim.backends.precision import Array
 
 
@@ -18,14 +18,13 @@ def product(
             if transposed:
                 u = load(zero, vectors, i, c, step)
                 for k in range(starts[i], starts[i + 1]):
-                    j = entry(columns, 0, k)
-                    store(load(zero, out, j, c, step) + u * entry(values, 0, k), out, j, c, step)
+                    add_to(u * entry(values, 0, k), out, entry(columns, 0, k), c, True)
             else:
-                total = load(zero, out, i, c, step)
+                total = zero
                 for k in range(starts[i], starts[i + 1]):
                     u = load(zero, vectors, entry(columns, 0, k), c, step)
                     total = total + u * entry(values, 0, k)
-                store(total, out, i, c, step)
+                add_to(total, out, i, c, True)
 
 
 @kernel("in1 in1:i4 in1:i8 in1 in1:i4 in1:i8 bool out2")
