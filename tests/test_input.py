@@ -166,11 +166,12 @@ def test_a_model_takes_arrays_of_its_own_library(model, X):
         (ClassicalMDS(65), "n_components=65"),
         (KernelPCA(gamma=np.nan), "gamma=nan"),
         (KernelPCA(method="fast"), "method='fast'"),
+        (KernelPCA(kernel=lambda x, y: x[0] * y[1]), "must be symmetric"),
+        (ClassicalMDS(metric=lambda x, y: max(x - y)), "must be symmetric"),
         (PCA(tol=-1), "tol=-1"),
         (PCA(device="cuda"), "device='cuda'"),
         (Standardizer(memory_limit="lots"), "memory_limit='lots'"),
     ],
-    ids=str,
 )
 def test_bad_parameters(X, unfit, message):
     with pytest.raises(ValueError, match=message):

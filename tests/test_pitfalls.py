@@ -77,6 +77,21 @@ def test_a_null_axis_is_not_whitened(library, dtype, rng, offset):
         assert_allclose(scores.std(axis=0, ddof=1), [1, 1, 1, 0], rtol=1e-5)
 
 
+@pytest.mark.parametrize("weights", [None, 1.0])
+def test_an_outlier_in_the_first_row_makes_no_axis(rng, weights):
+    X = rng.standard_normal((100_000, 1)) * rng.standard_normal(4)
+    X[0] *= 1e4
+    assert np.count_nonzero(PCA().fit(X, sample_weight=weights).explained_variance_) == 1
+
+
+@pytest.mark.parametrize("model", [PCA(2), KernelPCA(), ClassicalMDS()], ids=str)
+@pytest.mark.parametrize("shape", [(3, 7), (7, 3), (900, 800)], ids=str)
+def test_an_empty_sparse_matrix_gives_zeros(model, shape):
+    X = scipy.sparse.csr_array(shape)
+    assert not model.fit_transform(X).any()
+    assert not model.transform(X).any()
+
+
 def test_the_default_is_never_approximate(library, rng):
     X = rng.standard_normal((600, 520))
     variances = library.get(PCA(5).fit(library.put(X)).explained_variance_)
@@ -356,3 +371,24 @@ def test_a_fit_past_32_bit_sizes():
     rows = slice(-200, None)
     errors = oracles.kernel(X[rows], X, gamma=0.01) @ vectors - vectors[rows] * model.eigenvalues_
     assert (errors.std(axis=0) * np.sqrt(len(X)) < 1e-5 * model.eigenvalues_).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
+@pytest.mark.parametrize("kind", ["outliers", "few distinct rows"])
+def test_float32_rounding_does_not_derail_the_solver(rng, kind):
+    """Here the errors of sums do not average out."""
+    X = rng.standard_normal((3000, 4))
+    if kind == "outliers":
+        X[:6] *= 200
+    else:
+        X = X[rng.integers(5, size=3000)]
+    X = X.astype("float32")
+    D = squareform(pdist(X, "sqeuclidean")).astype("float32")
+    K = oracles.kernel(X, kernel="laplacian", gamma=1e-4)
+    for model, data, A in [
+        (ClassicalMDS(7, metric="precomputed"), D, oracles.inner_products(D)),
+        (KernelPCA(7, kernel="laplacian", gamma=1e-4, center=False), X, K),
+    ]:
+        expected = np.maximum(oracles.eigenvalues(A, 7), 0)
+        for seed in range(3):
+            assert_close(model.set_params(random_state=seed).fit(data).eigenvalues_, expected, 2e-6)

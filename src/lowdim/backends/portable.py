@@ -23,6 +23,8 @@ class Backend:
     direct_features = 2
     #: Tile-sized arrays that one thread may hold at once.
     tile_copies = 5
+    #: Rounding error of a product with a tile, in units of the entries' own.
+    product_error = 2
 
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp = xp
@@ -112,6 +114,10 @@ class Backend:
         resized, kept = self.zeros((*array.shape[:-1], count)), min(count, array.shape[-1])
         resized[..., :kept] = array[..., :kept]
         return resized
+
+    def column_sums(self, array: Array) -> Array:
+        """As a product, which is several times as fast as a sum down short rows."""
+        return self.xp.ones(array.shape[0], dtype=array.dtype, device=self.device) @ array
 
     def column_norms(self, array: Array) -> Array:
         return self.xp.sqrt(self.xp.sum(array * array, axis=0))

@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 Selection: TypeAlias = slice | Any
 
 _SAFE_SHARE = 0.7
+# Always left over, for small arrays and for blocks of more than a few rows.
+_HEADROOM = 2**17
 # Small enough to stay in cache between the steps on a block, large enough to hide Python's cost.
 _BLOCK_BYTES = 2**23
 
@@ -52,7 +54,7 @@ class Job:
     @property
     def budget(self) -> int:
         """Bytes not yet promised to anything."""
-        return self.limit - self.reserved
+        return self.limit - self.reserved - _HEADROOM
 
     @property
     def spare(self) -> int:
@@ -63,13 +65,12 @@ class Job:
 
     def reserve(self, size: float, purpose: str, remedy: str = "") -> "Job":
         """The job that is left after setting `size` bytes aside. Refuses if they do not fit."""
-        if size > self.budget:
-            source = (
-                "memory_limit is" if self.limit_is_given else "the safe share of free memory is"
-            )
+        if size > max(self.budget, min(_HEADROOM / 2, self.limit - self.reserved)):
+            needed = format_size(1.005 * (self.reserved + size + _HEADROOM))  # never rounded down
+            source = "memory_limit" if self.limit_is_given else "the safe share of free memory"
             raise MemoryLimitError(
-                f"{purpose} needs {format_size(1.005 * (self.reserved + size))}, but {source} "
-                f"{format_size(self.limit)}. Raise memory_limit{remedy and ', or '}{remedy}."
+                f"{purpose} needs {needed}, but {source} is {format_size(self.limit)}. "
+                f"Raise memory_limit{remedy and ', or '}{remedy}."
             )
         return replace(self, reserved=self.reserved + int(size))
 
@@ -87,9 +88,9 @@ class Job:
 
     def blocks(self, total: int, bytes_each: float, at_least: int = 1) -> list[slice]:
         """Slices of rows that need `bytes_each`: cache-sized, or `at_least` long if that fits."""
-        self.reserve(2 * bytes_each, "One row")
+        self.reserve(2 * bytes_each, "Working on one row at a time")
         threads = self.backend.thread_count()
-        affordable = self.budget / (4 * threads * bytes_each)
+        affordable = (self.budget + _HEADROOM) / (2 * threads * bytes_each)
         rows = int(min(max(_BLOCK_BYTES / bytes_each, at_least), affordable))
         if total > rows > 0:  # the same number of blocks for each thread
             rows = min(rows, 32 + total // (-(-total // (rows * threads)) * threads))

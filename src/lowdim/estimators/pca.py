@@ -10,10 +10,9 @@ from lowdim.backends import Array, Precision, backend_of
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.rows import Rows, as_weights
 from lowdim.estimators.base import Estimator, as_result, generator, tolerance
-from lowdim.solvers.axes import Axes
-from lowdim.solvers.component_count import Wanted
-from lowdim.solvers.linear_model import LinearModel
-from lowdim.solvers.principal import PrincipalProblem
+from lowdim.solvers import pca
+from lowdim.solvers.pca.component_count import Wanted
+from lowdim.solvers.pca.model import LinearModel
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
@@ -115,7 +114,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
                 f"and {rows.width}. Give a count or a share of the variance."
             )
         wanted = self._wanted(min(samples, rows.width), min(samples, rows.width))
-        self._store(self._problem(rows, wanted, weights).solve(), rows.dtype, rows.count, samples)
+        self._store(
+            pca.solve(self._problem(rows, wanted, weights)), rows.dtype, rows.count, samples
+        )
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The model is then that of one `fit` to all rows so far."""
@@ -134,7 +135,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         weights = as_weights(sample_weight, rows)
         samples = _sample_count(rows, weights) + (0 if is_first else self._samples)
         wanted = self._wanted(max(1, min(samples, rows.width)), rows.width)
-        axes = self._problem(rows, wanted, weights).extend(None if is_first else self._summary)
+        axes = pca.extend(self._problem(rows, wanted, weights), None if is_first else self._summary)
         dtype = rows.dtype if is_first or self._dtype == "float32" else "float64"
         self._store(axes, dtype, rows.count + (0 if is_first else self.n_samples_), samples)
 
@@ -153,11 +154,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
             )
         return int(wanted)
 
-    def _problem(self, rows: Rows, wanted: Wanted, weights: Array | None) -> PrincipalProblem:
+    def _problem(self, rows: Rows, wanted: Wanted, weights: Array | None) -> pca.Problem:
         tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
-        return PrincipalProblem(self._job(rows), rows, wanted, tol, rng, weights)
+        return pca.Problem(self._job(rows), rows, wanted, tol, rng, weights)
 
-    def _store(self, axes: Axes, dtype: Precision, row_count: int, samples: int) -> None:
+    def _store(self, axes: pca.Axes, dtype: Precision, row_count: int, samples: int) -> None:
         backend = backend_of(axes.values)
         width, count = axes.directions.shape
         freedom = axes.weight - 1 if axes.weight > 1 else math.inf

@@ -13,7 +13,7 @@ from lowdim.gram.kernel import Kernel
 
 # Shares of the largest entry that rounding can explain. A distance that is the root of a rounded
 # square has only half the digits.
-_ASYMMETRY = 1e-5
+ASYMMETRY = 1e-5
 _SELF_DISTANCE = 1e-2
 _NEGATIVE_DISTANCE = 1e-5
 
@@ -77,7 +77,7 @@ def fit_given(job: Job, rows: Rows, *, distances: bool, symmetric: bool = True) 
 def _survey(job: Job, rows: Rows, distances: bool, symmetric: bool) -> tuple[float, float]:
     """One pass that checks every entry. Returns the largest magnitude and asymmetry."""
     backend, xp = rows.backend, rows.backend.xp
-    edge = math.isqrt(job.budget // (48 * backend.thread_count()))
+    edge = math.isqrt(max(job.budget, 0) // (48 * backend.thread_count()))
     edge = max(16, min(backend.tile_edge, edge))
     across = spans(rows.width, edge)
     compare = symmetric and not isinstance(rows, CondensedRows)
@@ -110,7 +110,7 @@ def _survey(job: Job, rows: Rows, distances: bool, symmetric: bool) -> tuple[flo
 
     job.map("checking", measure, spans(rows.count, edge), collect)
     peak = worst["peak"][0]
-    limits = {"asymmetry": _ASYMMETRY}
+    limits = {"asymmetry": ASYMMETRY}
     if distances:
         limits |= {"negative": _NEGATIVE_DISTANCE, "diagonal": _SELF_DISTANCE}
     for kind, limit in limits.items():

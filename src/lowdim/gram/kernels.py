@@ -5,13 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from lowdim.backends import Array, Backend, Precision, host
 from lowdim.backends.precision import EPS, wide_enough
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import UnitRows
-from lowdim.gram.given import fit_given
+from lowdim.gram.given import ASYMMETRY, fit_given
 from lowdim.gram.kernel import Kernel
 from lowdim.solvers.moments import column_moments
 
@@ -56,6 +58,10 @@ class InnerKernel(Kernel):
     coef0: float = 0.0
     origin: Array | None = None
     unit_rows: bool = False
+
+    @property
+    def eps(self) -> float:
+        return EPS[self.dtype] * (max(1.0, self.degree / 2) if self.finish == "poly" else 1.0)
 
     def cost(self, entries_per_row: float) -> float:
         return 300 + 10 * entries_per_row if self.sparse else 40 + 2 * entries_per_row
@@ -129,6 +135,18 @@ class HostKernel(Kernel):
         out[...] = backend.asarray(values, self.dtype)
         return out
 
+    def check_symmetric(self, rows: Rows) -> None:
+        """Only one triangle will be computed, so try a user's function on some rows both ways."""
+        index = np.unique(np.linspace(0, rows.count - 1, 24, dtype=np.int64))
+        sample = self.prepare(rows, rows.backend.asarray(index, "int64"))
+        values = np.nan_to_num(host.metric_tile(sample, sample, self.function, self.options))
+        i, j = np.unravel_index(np.abs(values - values.T).argmax(), values.shape)
+        if abs(values[i, j] - values[j, i]) > ASYMMETRY * np.abs(values).max():
+            raise ValueError(
+                f"The function must be symmetric, but gives {values[i, j]:.9g} for rows {index[i]} "
+                f"and {index[j]}, and {values[j, i]:.9g} the other way round. Use their mean."
+            )
+
 
 @dataclass(frozen=True)
 class KernelChoice:
@@ -167,6 +185,8 @@ class KernelChoice:
                 function=self.kernel,
                 options=dict(self.options or {}),
             )
+            if symmetric:
+                kernel.check_symmetric(rows)
         elif self.kernel == "laplacian":
             spread = float(backend.xp.sum(backend.xp.sqrt(variances)))
             offset = _offset(centred, gamma * spread)

@@ -10,8 +10,8 @@ from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import UnitRows
 from lowdim.gram.embedding import Embedding
+from lowdim.solvers import pca
 from lowdim.solvers.centred_rows import CentredRows
-from lowdim.solvers.principal import PrincipalProblem
 from lowdim.solvers.spectrum import Spectrum, signs
 from lowdim.solvers.subspace import straightening
 
@@ -38,27 +38,29 @@ def embed_linearly(
     view = UnitRows.of(job, rows) if unit_rows else rows
     wanted = min(count or rows.count, rows.count, rows.width)
     remedy = "use PCA, which keeps nothing for each row"
-    job.reserve(32 * rows.count * wanted, f"Embedding {rows.count:,} rows", remedy)
+    scoring = job.reserve(
+        32 * (rows.count + rows.width) * wanted, f"Embedding {rows.count:,} rows", remedy
+    )
     # The scores' residuals are those of the axes, magnified by the spread of the singular values.
-    axes = PrincipalProblem(job, view, wanted, tol / 8, rng).solve()
-    job = job.reserve(32 * rows.count * wanted, "The scores")
+    axes = pca.solve(pca.Problem(job, view, wanted, tol / 8, rng))
 
     centred = CentredRows(view, axes.mean.value, "float64")
     directions = axes.directions * backend.reciprocal(xp.sqrt(axes.values))
-    vectors = centred.times(job, directions)
+    vectors = centred.times(scoring, directions)
     correction = straightening(backend, vectors)
     vectors = backend.matmul(vectors, correction)
     flips = signs(vectors, tol, rows)
     vectors *= flips
 
     unit = backend.peak(axes.values) or 1.0
-    errors = centred.times(job, centred.transposed_times(job, vectors) / unit)
+    errors = centred.times(scoring, centred.transposed_times(scoring, vectors) / unit)
     errors -= vectors * (axes.values / unit)
     residuals = backend.column_norms(errors) * unit
-    floor = 18 * EPS["float64"] * backend.peak(axes.values)
+    floor = (EPS[rows.dtype] / 2 + 32 * EPS["float64"]) * backend.peak(axes.values)
     spectrum = Spectrum(
         axes.values, vectors, residuals, floor, 0.0, axes.passes + 3, zero_level=0.0
     )
+    spectrum.warn_unless_met(tol)
     directions = (directions @ correction) * (flips * xp.sqrt(axes.values))
     kept = spectrum.rank if count is None else count
     projector = LinearProjector(

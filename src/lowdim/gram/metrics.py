@@ -88,14 +88,17 @@ def fit_metric(
         base = InnerKernel(dtype="float64", sparse=rows.stays_sparse, unit_rows=True)
     else:
         # SciPy would estimate these from each tile's own rows.
-        if metric in _STANDARDISED and "V" not in options:
+        name = getattr(metric, "__name__", metric)
+        if name in _STANDARDISED and "V" not in options:
             options["V"] = backend.to_host(moments.squares) / (rows.count - 1)
-        if metric in _MAHALANOBIS and "VI" not in options:
+        if name in _MAHALANOBIS and "VI" not in options:
             options["VI"] = _inverse_covariance(job, rows)
         sparse = rows.is_sparse and callable(metric)
         base = HostKernel(dtype="float64", sparse=sparse, function=metric, options=options)
         if isinstance(metric, str):
             _try_out(base, rows)
+        else:
+            base.check_symmetric(rows)
     return MetricKernel(
         dtype=base.dtype,
         sparse=base.sparse,

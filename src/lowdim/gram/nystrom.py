@@ -66,7 +66,7 @@ def nystrom_sketch(
 
     blocks = spans(size, min(backend.tile_edge, landmarks // backend.thread_count() + 1), 48)
     job.map("sketch", fill, blocks, threads=None if kernel.threaded else 1)
-    column_means = (xp.ones_like(factor[:, 0]) @ factor) / size
+    column_means = backend.column_sums(factor) / size
     if not backend.all_finite(column_means):
         matrix.refuse_undefined()
     if centred:

@@ -25,7 +25,8 @@ class TiledOperator:
     def __init__(self, job: Job, matrix: KernelMatrix, width: int) -> None:
         self.tiling = Tiling(job, matrix, triangle=True, width=width)
         self.matrix, self.backend, self.size = matrix, job.backend, matrix.shape[0]
-        self.eps, self.hidden_norm, self.trace = matrix.kernel.eps, 0.0, 0.0
+        self.eps = matrix.kernel.eps * job.backend.product_error
+        self.hidden_norm = self.trace = 0.0
         self.passes = 0
         self._store: Array | None = None
 

@@ -18,6 +18,8 @@ from lowdim.solvers.operators import Centred, center_columns
 from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum, signs
 
 _DENSE_SIZE = 200
+# Below this, a pass costs too little beside the steps that a sketch adds to it.
+_SKETCH_SIZE = 3000
 # A kernel this cheap is remade about as fast as memory is read, so a large store does not pay.
 _CHEAP_KERNEL = 80
 _CHEAP_KERNEL_STORE = 2**31
@@ -144,10 +146,12 @@ class TiledRoute:
         self, matrix: KernelMatrix, shape: BlockShape, memory: float | None = None
     ) -> int:
         """A sketch may cost a share of one pass, and needs several landmarks for each component."""
+        if self.rows.count < _SKETCH_SIZE:
+            return 0
         entries = self.rows.count**2 / 2
         share = min(1.0, (math.log10(self.tol) / 10) ** 2)  # more digits mean more passes to save
         work = share * entries * (min(matrix.cost, 200) + 4 * shape.width)
-        memory = self.job.budget / 2 if memory is None else memory
+        memory = self.job.spare / 2 if memory is None else memory
         return affordable_landmarks(matrix, work, memory, least=max(64, 3 * shape.width))
 
     def _bytes_to_store(self, job: Job, tiled: TiledOperator) -> float:

@@ -53,7 +53,9 @@ class Tiling:
                 break
             edge = max(_SMALLEST_EDGE, edge * 3 // 4)
         each = task_memory(self.backend, matrix, width, edge)
-        self._threads = max(1, min(threads, job.budget // each)) if self.kernel.threaded else 1
+        self._threads = (
+            max(1, min(threads, job.budget // (2 * each))) if self.kernel.threaded else 1
+        )
         self.job = job.reserve(self._threads * each, "Working on the smallest tiles")
         self.column_spans = spans(breadth, edge, multiple=48)
         # Against few columns, taller tiles keep the cost of Python low.

@@ -38,7 +38,7 @@ class CentredRows:
     def _sparse_transposed_times(self, span: slice, block: Array, scores: Array) -> Array:
         """The product of the uncentred block, and below it one more row: the scores' sums."""
         backend, scores = self.rows.backend, self._weigh(span, scores)
-        sums = backend.xp.ones_like(scores[:, 0]) @ scores
+        sums = backend.column_sums(scores)
         return backend.xp.concat([backend.sparse_product(block, scores, True), sums[None, :]])
 
     def _operand(self, vectors: Array) -> Array:

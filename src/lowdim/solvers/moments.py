@@ -85,6 +85,7 @@ def column_moments(
     """One pass, which also refuses values that are not finite or are out of range."""
     backend, xp = job.backend, job.backend.xp
     sparse = rows.stays_sparse and not allow_nan
+    job = job.reserve(128 * rows.width, f"Summing up {rows.width:,} columns")
 
     def of_block(span: slice) -> ColumnMoments:
         block = rows.block(span, sparse=sparse)
@@ -115,14 +116,19 @@ def check_magnitudes(rows: Rows, mean: Mean, squares: Array) -> None:
 def _block_mean(block: Array, weights: Array | None) -> Mean:
     backend = backend_of(block)
     xp, ones = backend.xp, backend.zeros(block.shape[1]) + 1
-    heaviest = 0 if weights is None else int(xp.argmax(weights))
-    origin = backend.copy(backend.cast(block[heaviest, :]))
     if weights is None:
         count = block.shape[0]
+        # A median of three, because an outlier as the origin would cost every row its digits.
+        first, middle, last = (block[row, :] for row in (0, count // 2, count - 1))
+        low, high = xp.minimum(first, middle), xp.maximum(first, middle)
+        origin = backend.cast(xp.maximum(low, xp.minimum(high, last)))
         return Mean(ones * count, origin, backend.shifted_sums(block, origin) / count)
-    weight = ones * xp.sum(weights)
-    sums = weights @ backend.shift(block, origin, "float64")
-    return Mean(weight, origin, sums * backend.reciprocal(weight))
+    origin = backend.copy(backend.cast(block[int(xp.argmax(weights)), :]))
+    weight, offset = ones * xp.sum(weights), 0 * ones
+    for _ in range(2):  # the second time about the mean, in case that row is an outlier
+        origin = origin + offset
+        offset = (weights @ backend.shift(block, origin, "float64")) * backend.reciprocal(weight)
+    return Mean(weight, origin, offset)
 
 
 def _centred_block(block: Array, weights: Array | None, dtype: Precision) -> tuple[Mean, Array]:

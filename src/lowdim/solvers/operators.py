@@ -85,9 +85,7 @@ class Centred:
 
 
 def center_columns(backend: Backend, vectors: Array) -> Array:
-    # As a product, which is several times as fast as a mean down short rows.
-    ones = backend.xp.ones_like(vectors[:, 0])
-    return vectors - (ones @ vectors) / vectors.shape[0]
+    return vectors - backend.column_sums(vectors) / vectors.shape[0]
 
 
 def dense_by_products(operator: Operator) -> Array:

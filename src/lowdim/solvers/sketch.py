@@ -20,7 +20,7 @@ class Sketch:
 
     @classmethod
     def from_factor(cls, backend: Backend, factor: Array, weights: Array) -> "Sketch | None":
-        """Of factor @ diag(weights) @ factor.T. The factor's entries should be about 1; None if they overflow."""
+        """Of factor @ diag(weights) @ factor.T, or None if the factor's entries overflow."""
         xp = backend.xp
         gram = backend.cast(backend.inner(factor, factor))
         scale = backend.reciprocal(xp.sqrt(xp.linalg.diagonal(gram)))

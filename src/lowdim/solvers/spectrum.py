@@ -37,7 +37,9 @@ class Spectrum:
     def warn_unless_met(self, tol: float) -> None:
         if not self.meets(tol):
             scale = self.backend.xp.clip(self.backend.xp.abs(self.values), min=self.zero_level)
-            worst = self.backend.peak((self.residuals + self.floor) / scale)
+            worst = self.backend.peak(
+                (self.residuals + self.floor) * self.backend.reciprocal(scale)
+            )
             warnings.warn(
                 f"The eigensolver stopped after {self.passes} passes at a relative residual of "
                 f"{worst:.1e}, short of tol={tol:g}. Ask for another number of components, "

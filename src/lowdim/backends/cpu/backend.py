@@ -42,6 +42,7 @@ class CpuBackend(Backend):
     tile_edge = 528  # a multiple of the kernels' steps, and far from a power of two
     direct_features = 10
     tile_copies = 3
+    product_error = 1  # its running sums are short
 
     def __init__(self) -> None:
         super().__init__(np, "cpu")

@@ -57,8 +57,8 @@ def call_in_child(function: Callable[..., Any], *arrays: Array, **options: Any) 
         result = pickle.load(child.stdout)
     except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
         raise RuntimeError(
-            f"The process computing {function.__name__} of a matrix of shape {arrays[0].shape} died, perhaps "
-            "for lack of memory. Ask for fewer components, or lower memory_limit."
+            f"The process computing {function.__name__} of a matrix of shape {arrays[0].shape} "
+            "died, perhaps for lack of memory. Ask for fewer components, or lower memory_limit."
         ) from error
     finally:
         child.kill()

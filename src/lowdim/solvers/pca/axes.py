@@ -1,12 +1,13 @@
-"""Principal axes as a result: which are null, their order and their signs."""
+"""Principal axes as a result, and which of them are null."""
 
 from dataclasses import dataclass
 
 from lowdim.backends import Array, Precision, backend_of
 from lowdim.backends.precision import EPS
-from lowdim.solvers.component_count import Wanted, count_of
 from lowdim.solvers.moments import ColumnMoments, Factor, Mean, Scatter
-from lowdim.solvers.spectrum import signs
+
+#: Of the largest variance: what float64 arithmetic alone can leave on a null axis.
+NULL_SHARE = (64 * EPS["float64"]) ** 2
 
 
 @dataclass(frozen=True)
@@ -42,32 +43,4 @@ def drop_rounding(
     rounding = 4 * EPS[dtype] ** 2 * aspect * (magnitudes @ directions**2)
     # Entries with few digits to spare may still be exact, so a main axis is never rounding.
     rounding = xp.minimum(rounding, 1e-4 * values[0])
-    return xp.where(values > rounding + (64 * EPS["float64"]) ** 2 * values[0], values, 0.0)
-
-
-def select_axes(
-    values: Array,
-    directions: Array,
-    moments: ColumnMoments,
-    wanted: Wanted,
-    dtype: Precision,
-    tol: float,
-    *,
-    complete: bool,
-    passes: int,
-    summary: Scatter | Factor | None = None,
-) -> Axes:
-    """The wanted axes. `complete` says that `values` leave out no variance, even if unpaired."""
-    backend = backend_of(values)
-    xp, paired = backend.xp, directions.shape[1]
-    leading = drop_rounding(values[:paired], directions, moments, dtype)
-    order = xp.argsort(-leading, stable=True)
-    values = xp.concat([xp.take(leading, order), values[paired:]])
-    total = float(xp.sum(moments.squares))
-    count = min(count_of(wanted, values, total, float(moments.mean.weight[0])), paired)
-    directions = xp.take(directions, order[:count], axis=1)
-    directions *= signs(directions, tol)
-    remainder = float(xp.sum(values[count:])) if complete else total - float(xp.sum(values[:count]))
-    return Axes(
-        moments.mean, values[:count], directions, total, max(remainder, 0.0), passes, summary
-    )
+    return xp.where(values > rounding + NULL_SHARE * values[0], values, 0.0)

@@ -1,0 +1,104 @@
+"""What is asked of PCA, and the last steps that all its routes share."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lowdim.backends import Array, Backend, Precision
+from lowdim.backends.precision import wide_enough
+from lowdim.blocks.job import Job
+from lowdim.blocks.rows import Rows
+from lowdim.solvers.centred_rows import CentredRows
+from lowdim.solvers.moments import ColumnMoments, Factor, Scatter
+from lowdim.solvers.pca.axes import NULL_SHARE, Axes, drop_rounding
+from lowdim.solvers.pca.component_count import Wanted, count_of
+from lowdim.solvers.spectrum import signs
+from lowdim.solvers.subspace import straightening
+
+
+@dataclass(frozen=True)
+class Problem:
+    job: Job
+    rows: Rows
+    wanted: Wanted
+    tol: float
+    rng: np.random.Generator
+    weights: Array | None = None
+
+    @property
+    def backend(self) -> Backend:
+        return self.job.backend
+
+    def reserve(
+        self, size: float, purpose: str, remedy: str = "ask for fewer components"
+    ) -> "Problem":
+        return replace(self, job=self.job.reserve(size, purpose, remedy))
+
+    def with_room_for(self, count: int) -> "Problem":
+        """Sets aside the column moments, and the working copies of `count` axes."""
+        purpose = f"PCA with {count:,} components of {self.rows.width:,} features"
+        return self.reserve(8 * self.rows.width * (4 * count + 12), purpose)
+
+    def safe_dtype(self, moments: ColumnMoments) -> Precision:
+        """The rows' own, unless squaring them would leave its range."""
+        squares = self.backend.peak(moments.squares)
+        if not squares:  # which may itself be an underflow
+            return "float64"
+        counts = self.rows.count, float(moments.mean.weight[0])
+        return wide_enough(self.rows.dtype, *((squares / count) ** 0.5 for count in counts))
+
+    def count(self, values: Array, moments: ColumnMoments) -> int:
+        total = float(self.backend.xp.sum(moments.squares))
+        return count_of(self.wanted, values, total, float(moments.mean.weight[0]))
+
+    def from_row_side(
+        self,
+        centred: CentredRows,
+        values: Array,
+        vectors: Array,
+        moments: ColumnMoments,
+        passes: int,
+    ) -> Axes:
+        """The axes, given eigenpairs of the rows' inner products."""
+        backend, count = self.backend, self.count(values, moments)
+        job = self.with_room_for(count).job
+        rank = int(backend.xp.count_nonzero(values > NULL_SHARE * values[0]))
+        directions = centred.transposed_times(job, vectors[:, : min(rank, count)])
+        directions = backend.matmul(directions, straightening(backend, directions))
+        return self.select(values, directions, moments, passes + 1)
+
+    def select(
+        self,
+        values: Array,
+        directions: Array,
+        moments: ColumnMoments,
+        passes: int,
+        summary: Scatter | Factor | None = None,
+    ) -> Axes:
+        """The wanted axes, ordered and signed. There may be more `values` than `directions`."""
+        xp, paired = self.backend.xp, directions.shape[1]
+        shape = summary.root.shape if isinstance(summary, Factor) else self.rows.data.shape
+        is_complete = values.shape[0] >= min(shape)
+        leading = drop_rounding(values[:paired], directions, moments, self.rows.dtype)
+        order = xp.argsort(-leading, stable=True)
+        values = xp.concat([xp.take(leading, order), values[paired:]])
+        count = self.count(values, moments)
+        directions = xp.take(directions, order[: min(count, paired)], axis=1)
+        if count > paired:
+            directions = self._completed(directions, count)
+            values = self.backend.resize_columns(values[:paired], count)
+        directions *= signs(directions, self.tol)
+        total = float(xp.sum(moments.squares))
+        remainder = xp.sum(values[count:]) if is_complete else total - xp.sum(values[:count])
+        remainder = max(float(remainder), 0.0)
+        return Axes(moments.mean, values[:count], directions, total, remainder, passes, summary)
+
+    def _completed(self, directions: Array, count: int) -> Array:
+        """Beyond the rank, any axes that are orthogonal to the others will do."""
+        backend, (width, known) = self.backend, directions.shape
+        self.with_room_for(count)
+        filler = backend.asarray(self.rng.standard_normal((width, count - known)))
+        for _ in range(2):
+            filler = filler - backend.matmul(directions, backend.inner(directions, filler))
+            filler = backend.lapack("qr", filler)[0]
+        return backend.xp.concat([directions, filler], axis=1)
