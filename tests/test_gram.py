@@ -99,6 +99,15 @@ def test_mixed_precisions_give_float64(rng):
     assert_close(gram_matrix(X, X.astype(float)), oracles.kernel(X), 1e-14)
 
 
+def test_vectors_of_very_different_sizes(rng):
+    X, V = rng.random((50, 3), dtype="float32"), (rng.random((50, 2)) * (1e25, 1e-20)).astype("f")
+    np.testing.assert_allclose(gram_product(X, V), oracles.kernel(X) @ V, rtol=1e-6)
+
+
+def test_a_very_far_row_has_kernel_zero(rng):
+    assert not gram_matrix(np.full((1, 30), 1e30, "f"), rng.random((40, 30), dtype="f")).any()
+
+
 def test_product_past_32_bit_sizes_in_linear_memory(rng):
     X, V = rng.random((46_341, 2), dtype="float32"), rng.random(46_341, dtype="float32")
     results = []

@@ -107,6 +107,10 @@ BAD = {
     "complex": (lambda X: X + 1j, "Complex"),
     "text": (lambda X: X.astype(str), "strings"),
     "a word": (lambda X: with_entry(X, "many"), "'many'"),
+    "a date column": (
+        lambda X: pd.DataFrame(X).astype({2: "int64"}).astype({2: "datetime64[s]"}),
+        "Column 2 of X has dtype datetime64",
+    ),
     "dates": (lambda X: X.astype(int).astype("datetime64[D]"), "datetime64"),
 }
 

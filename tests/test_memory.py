@@ -80,6 +80,12 @@ def test_what_cannot_fit_is_refused(model, remedy):
         model.fit(swiss_roll(300_000, random_state=0)[0])
 
 
+def test_a_limit_above_the_free_memory_is_not_filled(monkeypatch):
+    monkeypatch.setattr("lowdim.backends.portable.free_host_memory", lambda: 20_000_000)
+    model = KernelPCA(2, kernel="rbf", gamma=0.01, memory_limit="1TB")
+    assert model.fit(swiss_roll(3000, random_state=0)[0]).method_ == "streamed"
+
+
 def test_the_size_that_a_refusal_names_is_enough():
     X = swiss_roll(2000, random_state=0)[0]
     with pytest.raises(MemoryError) as refusal:

@@ -32,7 +32,7 @@ def small_job(rows):
 def tiled(rows, fit_kernel, stored_share=0.0):
     job = small_job(rows)
     operator = TiledOperator(job, KernelMatrix.of(job, fit_kernel(job, rows), rows), 8)
-    assert operator.tiling.tile_count > 3
+    assert operator.tiling.strips.tile_count > 3
     operator.store(stored_share * operator.triangle_bytes)
     return operator
 

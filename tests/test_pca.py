@@ -82,8 +82,9 @@ def test_fractional_weights(rng):
     ],
 )
 def test_bad_weights(weights, message):
-    with pytest.raises(ValueError, match=message):
-        PCA().fit(np.eye(3), sample_weight=weights)
+    for fit in (PCA().fit, PCA().partial_fit):
+        with pytest.raises(ValueError, match=message):
+            fit(np.eye(3), sample_weight=weights)
 
 
 def test_partial_fit_goes_on_from_fit(library, rng):

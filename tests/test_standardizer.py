@@ -43,6 +43,11 @@ def test_rounding_is_not_scaled_up():
     assert np.abs(Standardizer().fit_transform([[0.3], [0.1 + 0.2], [0.3]])).max() < 1e-15
 
 
+def test_a_column_too_small_to_square_is_not_taken_for_constant():
+    with pytest.raises(ValueError, match="too small"):
+        Standardizer().fit([[1, 1e-170], [2, 3e-170]])
+
+
 def test_sparse_rows_come_out_dense(rng):
     X = scipy.sparse.random(900, 40, 0.02, random_state=rng)
     dense = X.toarray()

@@ -36,6 +36,12 @@ def as_numeric(data: Any, name: str) -> Array:
         data = np.where(np.ma.getmaskarray(data), np.nan, np.ma.getdata(data))
     if isinstance(data, np.matrix):
         data = np.asarray(data)
+    if hasattr(data, "columns") and hasattr(data, "dtypes"):
+        for column, dtype in zip(data.columns, data.dtypes, strict=True):
+            if getattr(dtype, "kind", "") in ("m", "M"):
+                raise ValueError(
+                    f"Column {column!r} of {name} has dtype {dtype}. Convert it to real numbers."
+                )
     if type(data) is not np.ndarray or data.dtype.kind not in "biuf":
         data = check_array(
             data,

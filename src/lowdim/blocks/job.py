@@ -60,8 +60,8 @@ class Job:
     def spare(self) -> int:
         """Bytes for caches. By default, sibling workers of a search keep their share."""
         if self.limit_is_given:
-            return self.budget
-        return int(0.7 * self.budget * self.backend.machine_share())
+            return min(self.budget, int(_SAFE_SHARE * self.backend.free_memory()))
+        return int(_SAFE_SHARE * self.budget * self.backend.machine_share())
 
     def reserve(self, size: float, purpose: str, remedy: str = "") -> "Job":
         """The job that is left after setting `size` bytes aside. Refuses if they do not fit."""

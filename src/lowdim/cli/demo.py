@@ -50,7 +50,7 @@ def run(rows: int, output: Path) -> None:
         error, route = _measure(model, X)
         print(f"{name:<15}{seconds:>8.3f} s{error:>10.1e}  {route}")
         ax = plot.embedding(scores, position, ax=figure.add_subplot(1, 4, panel))
-        ax.set_title(f"{name}: {seconds:.2g} s")
+        ax.set_title(f"{name}: {seconds:.3f} s")
     figure.savefig(output, dpi=110, format=None if output.suffix else "png")
     print(f"\nThe error is the largest |A v - l v| / l of the eigenpairs. Wrote {output}.")
 
@@ -67,4 +67,5 @@ def _draw_roll(ax: Any, X: Array, position: Array) -> None:
     shown = slice(0, 10_000)  # depth sorting is slow, and more points would only hide the inside
     ax.scatter(*X[shown].T, c=position[shown], s=2, linewidths=0)
     ax.view_init(elev=10, azim=-75)
+    ax.set_yticks([0, 20])
     ax.set_title(f"swiss roll, {len(X):,} rows")

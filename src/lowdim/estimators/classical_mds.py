@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -79,12 +79,6 @@ class ClassicalMDS(SpectralEstimator):
         self.device = device
         self.memory_limit = memory_limit
         self.verbose = verbose
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to X, of shape (n_samples, n_features), or to precomputed distances."""
-        with self._draft(X) as draft:
-            draft._fit(X)
-        return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return `embedding_`."""

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -135,12 +135,6 @@ class KernelPCA(SpectralEstimator):
         self.device = device
         self.memory_limit = memory_limit
         self.verbose = verbose
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to X, of shape (n_samples, n_features), or to a precomputed square matrix."""
-        with self._draft(X) as draft:
-            draft._fit(X)
-        return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return its scores, of shape (n_samples, n_components)."""

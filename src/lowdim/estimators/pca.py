@@ -103,11 +103,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
     def _fit(self, rows: Rows, sample_weight: Any) -> None:
         weights = as_weights(sample_weight, rows)
         samples = _sample_count(rows, weights)
-        if weights is not None and (total := float(rows.backend.xp.sum(weights))) <= 1:
-            raise ValueError(
-                f"sample_weight adds up to {total:g}{', as all are zero' * (total == 0)}. Weights "
-                "count repeats of a row, so scale them to add up to the number of rows."
-            )
+        if weights is not None:
+            _check_total_weight(float(rows.backend.xp.sum(weights)))
         if self.n_components == "mle" and samples < rows.width:
             raise ValueError(
                 f"n_components='mle' needs at least as many rows as features, but X has {samples} "
@@ -136,6 +133,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         samples = _sample_count(rows, weights) + (0 if is_first else self._samples)
         wanted = self._wanted(max(1, min(samples, rows.width)), rows.width)
         axes = pca.extend(self._problem(rows, wanted, weights), None if is_first else self._summary)
+        if samples > 1:
+            _check_total_weight(axes.weight)
         dtype = rows.dtype if is_first or self._dtype == "float32" else "float64"
         self._store(axes, dtype, rows.count + (0 if is_first else self.n_samples_), samples)
 
@@ -226,6 +225,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return self.components_.shape[0]
+
+
+def _check_total_weight(total: float) -> None:
+    if total <= 1:
+        raise ValueError(
+            f"sample_weight adds up to {total:g}{'' if total else ', as all are zero'}. Weights "
+            "count repeats of a row, so scale them to add up to the number of rows."
+        )
 
 
 def _sample_count(rows: Rows, weights: Array | None) -> int:

@@ -1,6 +1,7 @@
 """What kernel PCA and classical MDS share: both are the leading eigenpairs of a centred matrix."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
@@ -11,7 +12,16 @@ from lowdim.estimators.base import Estimator, as_result
 from lowdim.gram.embedding import Embedding
 
 
-class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator):
+class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to X, of shape (n_samples, n_features), or to a precomputed matrix."""
+        with self._draft(X) as draft:
+            draft._fit(X)
+        return self
+
+    @abstractmethod
+    def _fit(self, X: Any) -> object: ...
+
     def _check_count(self, count: int | None, rows: Rows) -> int | None:
         if count is not None and count > rows.count:
             raise ValueError(

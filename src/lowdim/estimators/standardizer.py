@@ -77,6 +77,8 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
         return column_moments(self._job(rows), rows, allow_nan=self.impute)
 
     def _store(self, moments: ColumnMoments, rows: Rows, count: int) -> None:
+        if self.scale:  # each column then counts on its own scale
+            rows.check_magnitude(moments.least_magnitude())
         self._moments: ColumnMoments = moments
         self._scaling = Scaling.of(moments, count, self.scale)
         self.mean_ = rows.backend.cast(self._scaling.mean, rows.dtype)

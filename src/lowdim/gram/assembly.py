@@ -1,29 +1,21 @@
 """A kernel matrix written out in full, centred or not."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 from lowdim.backends import Array, Precision
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.gram.kernel import Kernel, KernelMatrix
-from lowdim.gram.tiling import Strip, Tiling
-
-Place: TypeAlias = Callable[[int, slice, slice], Array | None]
-
-
-def _nowhere(position: int, down: slice, across: slice) -> None:
-    return None
+from lowdim.gram.strips import Strip
+from lowdim.gram.tiling import Place, Tiling, nowhere
 
 
 def _place_in(out: Array, tiling: Tiling) -> Place:
     """Tiles are made in the result itself, unless they have more digits than it keeps."""
     if tiling.backend.precision_of(out) != tiling.kernel.dtype:
-        return _nowhere
+        return nowhere
     return lambda _, down, across: out[down, across]
 
 
-def means(tiling: Tiling, place: Place = _nowhere) -> tuple[Array, Array]:
+def means(tiling: Tiling, place: Place = nowhere) -> tuple[Array, Array]:
     """Row means and column means, in float64. Entries that are not finite are refused."""
     backend, (height, width) = tiling.backend, tiling.matrix.shape
     row_sums = backend.zeros(height)
@@ -59,7 +51,7 @@ def assemble(
     backend = tiling.backend
     is_new = out is None
     result = backend.empty(tiling.matrix.shape, dtype) if out is None else out
-    place = _place_in(result, tiling) if is_new else _nowhere
+    place = _place_in(result, tiling) if is_new else nowhere
     if center:
         row_means, own_column_means = means(tiling, place)
         column_means = own_column_means if column_means is None else column_means
@@ -69,7 +61,7 @@ def assemble(
     def work(strip: Strip) -> None:
         down = tiling.row_spans[strip.row]
         for across, tile in tiling.tiles(strip, place, is_filled=center):
-            target = result[down, across] if place is _nowhere else tile
+            target = result[down, across] if place is nowhere else tile
             if center:
                 backend.center_tile(tile, row_terms[down], column_terms[across], target)
             elif target is not tile:

@@ -98,7 +98,7 @@ class ExpandedRbf(InnerKernel):
     def prepare(self, rows: Rows, selection: Selection) -> Any:
         block = super().prepare(rows, selection)
         squares = _squared_lengths(rows.backend, block)
-        return block, rows.backend.cast(self.gamma * squares, self.dtype)
+        return block, rows.backend.narrow(self.gamma * squares, self.dtype)
 
     def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
         backend.inner_tile(left[0], right[0], out)

@@ -33,7 +33,9 @@ def affordable_landmarks(matrix: KernelMatrix, work: float, memory: float, least
 def nystrom_sketch(
     job: Job, matrix: KernelMatrix, landmarks: int, centred: bool, rng: np.random.Generator
 ) -> Sketch | None:
-    """C W^-1 C', of the centred matrix if asked. None if the landmarks see no variance."""
+    """C W^-1 C', of the centred matrix if asked. None without landmarks that see variance."""
+    if not landmarks:
+        return None
     backend, kernel, size = job.backend, matrix.kernel, matrix.shape[0]
     xp = backend.xp
     draws = min(size, _CANDIDATES_PER_LANDMARK * landmarks) if kernel.definite else landmarks

@@ -70,7 +70,7 @@ class Preimage:
         )
         job = job.reserve(sketch_memory(matrix, landmarks), "The sketch")
         operator.store(0.9 * job.spare)
-        sketch = nystrom_sketch(job, matrix, landmarks, False, self.rng) if landmarks else None
+        sketch = nystrom_sketch(job, matrix, landmarks, False, self.rng)
         for columns in spans(width, _COLUMNS_AT_ONCE):
             block = targets.block(slice(0, size), columns)
             out[:, columns] = solve_iteratively(operator, self.alpha, block, self.tol, sketch)

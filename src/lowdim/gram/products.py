@@ -7,15 +7,19 @@ from lowdim.backends.precision import ITEMSIZE
 from lowdim.blocks.job import Job, length
 from lowdim.gram.assembly import assemble
 from lowdim.gram.kernel import KernelMatrix
-from lowdim.gram.tiling import Strip, Tiling
+from lowdim.gram.strips import Strip
+from lowdim.gram.tiling import Tiling
 
 
 def _padded(backend: Backend, vectors: Array, dtype: Precision) -> tuple[Array, float]:
     """The vectors as the kernels take them, and the power of two they were divided by."""
     step, width = backend.vector_step(dtype), vectors.shape[1]
-    unit = 2.0 ** math.frexp(backend.peak(vectors) / 2)[1]
+    unit = 1.0
+    if ITEMSIZE[dtype] < ITEMSIZE[backend.precision_of(vectors)]:  # keep them in its range
+        unit = 2.0 ** math.frexp(backend.peak(vectors) / 2)[1]
+        vectors = vectors / unit
     padded = backend.zeros((vectors.shape[0], -(-width // step) * step), dtype)
-    padded[:, :width] = backend.cast(backend.cast(vectors) / unit, dtype)
+    padded[:, :width] = backend.cast(vectors, dtype)
     return padded, unit
 
 
@@ -33,11 +37,11 @@ class TiledOperator:
     @property
     def triangle_bytes(self) -> int:
         height, width = self.tiling.tile_shape
-        return self.tiling.tile_count * height * width * ITEMSIZE[self.matrix.kernel.dtype]
+        return self.tiling.strips.tile_count * height * width * ITEMSIZE[self.matrix.kernel.dtype]
 
     def store(self, size: float) -> None:
         """Keep up to `size` bytes of tiles from the first pass on."""
-        count = int(self.tiling.tile_count * min(1.0, size / self.triangle_bytes))
+        count = int(self.tiling.strips.tile_count * min(1.0, size / self.triangle_bytes))
         if count > 0:
             self._store = self.backend.empty(
                 (count, *self.tiling.tile_shape), self.matrix.kernel.dtype

@@ -108,50 +108,43 @@ class TiledRoute:
         )
         operator = self._wrap(TiledOperator(job, KernelMatrix.of(job, kernel, self.rows), 0))
         method = "streamed" if self.method == "streamed" else "stored"
-        return _Solution(
-            dense_spectrum(operator, self.count, kernel.definite), operator, kernel, method
-        )
+        spectrum = dense_spectrum(operator, self.count, kernel.definite)
+        return _Solution(spectrum, operator, kernel, method)
 
     def _iterate(self, count: int, max_passes: int) -> _Solution:
         job, size = self.job, self.rows.count
         matrix = KernelMatrix.of(job, self.kernel, self.rows)
         step = job.backend.vector_step(self.kernel.dtype)
         shape = BlockShape.choose(size, count, step, True, job.budget / 3)
-        landmarks = self._landmarks(matrix, shape)
-        if not landmarks:
-            shape = BlockShape.choose(size, count, step, False, job.budget / 2)
+        sketch_room = job.spare / 2
+        if not self._landmarks(matrix, shape, sketch_room):
+            shape, sketch_room = BlockShape.choose(size, count, step, False, job.budget / 2), 0
+
+        # The budget goes to the solver, the tiles in the making, the sketch, and last the store.
         purpose = f"Finding {count:,} components of {size:,} rows"
-        tiles = task_memory(job.backend, matrix, shape.width)
-        job.reserve(shape.memory(size) + tiles, purpose, "lower n_components")
-        job = job.reserve(shape.memory(size), purpose)
-        tiled = TiledOperator(job, matrix, shape.width)
+        least = shape.memory(size) + task_memory(job.backend, matrix, shape.width)
+        job.reserve(least, purpose, "lower n_components")
+        tiled = TiledOperator(job.reserve(shape.memory(size), purpose), matrix, shape.width)
         job = tiled.tiling.job
-        if self.method == "stored" and not self.kernel.is_given:
-            job.reserve(tiled.triangle_bytes, "method='stored'", "use method='auto'")
-            landmarks = self._landmarks(matrix, shape, job.budget - tiled.triangle_bytes)
-        else:
-            landmarks = min(landmarks, self._landmarks(matrix, shape, job.budget))
+        is_forced = self.method == "stored" and not self.kernel.is_given
+        rest = job.reserve(is_forced * tiled.triangle_bytes, "method='stored'", "use method='auto'")
+        landmarks = self._landmarks(matrix, shape, min(sketch_room, rest.budget))
         job = job.reserve(sketch_memory(matrix, landmarks), "The sketch")
         stored = self._bytes_to_store(job, tiled)
         tiled.store(stored)
+
         operator = self._wrap(tiled)
-        sketch = (
-            nystrom_sketch(job, matrix, landmarks, self.center, self.rng) if landmarks else None
-        )
+        sketch = nystrom_sketch(job, matrix, landmarks, self.center, self.rng)
         spectrum = davidson(operator, count, self.tol, shape, self.rng, sketch, max_passes)
         is_stored = stored >= tiled.triangle_bytes or self.method == "stored"
         return _Solution(spectrum, operator, self.kernel, "stored" if is_stored else "streamed")
 
-    def _landmarks(
-        self, matrix: KernelMatrix, shape: BlockShape, memory: float | None = None
-    ) -> int:
+    def _landmarks(self, matrix: KernelMatrix, shape: BlockShape, memory: float) -> int:
         """A sketch may cost a share of one pass, and needs several landmarks for each component."""
         if self.rows.count < _SKETCH_SIZE:
             return 0
-        entries = self.rows.count**2 / 2
         share = min(1.0, (math.log10(self.tol) / 10) ** 2)  # more digits mean more passes to save
-        work = share * entries * (min(matrix.cost, 200) + 4 * shape.width)
-        memory = self.job.spare / 2 if memory is None else memory
+        work = share * self.rows.count**2 / 2 * (min(matrix.cost, 200) + 4 * shape.width)
         return affordable_landmarks(matrix, work, memory, least=max(64, 3 * shape.width))
 
     def _bytes_to_store(self, job: Job, tiled: TiledOperator) -> float:

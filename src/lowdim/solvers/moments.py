@@ -78,6 +78,12 @@ class ColumnMoments:
         mean, link = self.mean.merge(other.mean)
         return ColumnMoments(mean, self.squares + other.squares + link * link)
 
+    def least_magnitude(self) -> float:
+        """The size of the smallest column that is not all zeros, or 0 if there is none."""
+        backend, mean = backend_of(self.squares), self.mean
+        sizes = backend.xp.sqrt(self.squares) + abs(mean.origin) + abs(mean.offset)
+        return float(backend.xp.min(backend.xp.where(sizes > 0, sizes, backend.peak(sizes))))
+
 
 def column_moments(
     job: Job, rows: Rows, weights: Array | None = None, *, allow_nan: bool = False

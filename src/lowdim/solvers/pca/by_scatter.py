@@ -26,6 +26,8 @@ from lowdim.solvers.pca.resolution import eigenpairs_of_root, try_scatter
 
 # Below this many multiply-adds, float32 saves nothing worth having.
 _SMALL_WORK = 3e7
+# Long blocks make merging cheap, but Ctrl-C has to wait for one.
+_BLOCK_WORK = 3e10
 
 
 def memory(side: int) -> int:
@@ -41,7 +43,8 @@ def solve(problem: Problem) -> Axes:
     problem.reserve(memory(short), f"PCA through a {short:,} x {short:,} matrix")
     # The blocks are gone by the time of that peak, so they may use half of it.
     problem = problem.reserve(memory(short) / 2, "PCA")
-    blocks = problem.job.blocks(long, 12 * short, at_least=max(2048, 4 * short))
+    length = min(max(2048, 4 * short), max(256, int(_BLOCK_WORK / short**2)))
+    blocks = problem.job.blocks(long, 12 * short, at_least=length)
     dtype = rows.dtype if long * short**2 > _SMALL_WORK else "float64"
     return (_tall if rows.count >= rows.width else _wide)(problem, blocks, dtype)
 

@@ -1,0 +1,40 @@
+"""Tasks on a tiled matrix. They are made on demand, since their number grows as n squared."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Neighbouring tiles in one row of tiles."""
+
+    row: int
+    columns: range
+    #: How many tiles come before its first, counted along all strips.
+    position: int
+
+
+class Strips(Sequence[Strip]):
+    """A grid of tiles, or its upper triangle, row by row in runs of at most `longest`."""
+
+    def __init__(self, rows: int, columns: int, longest: int, *, triangle: bool) -> None:
+        self._columns, self._longest = columns, longest
+        self._lengths = [columns - row if triangle else columns for row in range(rows)]
+        self._tiles_before = [0, *accumulate(self._lengths)]
+        self._strips_before = [0, *accumulate(-(-tiles // longest) for tiles in self._lengths)]
+        self.tile_count = self._tiles_before[-1]
+
+    def __len__(self) -> int:
+        return self._strips_before[-1]
+
+    def __getitem__(self, index: Any) -> Any:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        row = bisect_right(self._strips_before, index) - 1
+        skipped = (index - self._strips_before[row]) * self._longest
+        start = self._columns - self._lengths[row] + skipped
+        columns = range(start, min(start + self._longest, self._columns))
+        return Strip(row, columns, self._tiles_before[row] + skipped)
