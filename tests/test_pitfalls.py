@@ -166,9 +166,10 @@ def test_distances_do_not_cancel(library, rng, model):
 
 
 @pytest.mark.parametrize("options", [{"kernel": "rbf"}, {"method": "streamed"}, {}], ids=str)
-def test_an_offset_column_in_sparse_data_does_not_cancel(rng, options):
-    X = scipy.sparse.random(400, 300, 0.02, random_state=rng).toarray()
-    X[:, 0] = rng.standard_normal(400) + 1e6
+@pytest.mark.parametrize("shape", [(400, 300), (900, 2000)], ids=str)
+def test_an_offset_column_in_sparse_data_does_not_cancel(rng, options, shape):
+    X = scipy.sparse.random(*shape, 0.02, random_state=rng).toarray()
+    X[:, 0] = rng.standard_normal(len(X)) + 1e6
     K = oracles.kernel(oracles.centred_rows(X), kernel=options.get("kernel", "linear"))
     model = KernelPCA(3, **options).fit(scipy.sparse.csr_array(X))
     assert_allclose(model.eigenvalues_, eigenpairs(centre(K), 3)[0], rtol=1e-8)

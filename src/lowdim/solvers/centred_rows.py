@@ -1,5 +1,6 @@
 """Rows less their mean, as a matrix that is never formed, and its scatter as an operator."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lowdim.backends import Array, Precision
@@ -30,61 +31,85 @@ class CentredRows:
         xp = self.rows.backend.xp
         return block * xp.astype(xp.sqrt(self.weights[span]), block.dtype)[:, None]
 
-    def _sparse_times(self, span: slice, block: Array, vectors: Array) -> Array:
-        return self._weigh(
-            span, self.rows.backend.sparse_product(block, vectors) - self.mean @ vectors
-        )
-
-    def _sparse_transposed_times(self, span: slice, block: Array, scores: Array) -> Array:
-        """The product of the uncentred block, and below it one more row: the scores' sums."""
-        backend, scores = self.rows.backend, self._weigh(span, scores)
-        sums = backend.column_sums(scores)
-        return backend.xp.concat([backend.sparse_product(block, scores, True), sums[None, :]])
-
     def _operand(self, vectors: Array) -> Array:
         """Sparse blocks are centred after the product, which float32 would not survive."""
-        backend, dtype = self.rows.backend, "float64" if self.rows.stays_sparse else self.dtype
-        return backend.copy(backend.cast(vectors, dtype))
+        backend = self.rows.backend
+        return (
+            backend.cast(vectors)
+            if self.rows.stays_sparse
+            else backend.copy(backend.cast(vectors, self.dtype))
+        )
+
+    def _sparse_block(self, span: slice) -> Array:
+        return self.rows.block(span, "float64", sparse=True)
 
     def times(self, job: Job, vectors: Array, dtype: Precision = "float64") -> Array:
-        rows, vectors, width = self.rows, self._operand(vectors), vectors.shape[1]
+        rows, backend = self.rows, self.rows.backend
+        vectors, width = self._operand(vectors), vectors.shape[1]
+        if rows.stays_sparse:
+            offset = self.mean @ vectors
 
-        def sparse_product(span: slice) -> Array:
-            return self._sparse_times(span, rows.block(span, "float64", sparse=True), vectors)
+            def compute(span: slice) -> Array:
+                product = backend.sparse_product(self._sparse_block(span), vectors)
+                return self._weigh(span, product - offset)
+
+            return map_rows(job, rows, compute, width, dtype, sparse=True)
 
         def fill(span: slice, out: Array) -> bool:
-            is_finite = rows.backend.shifted_product(rows.block(span), self.mean, vectors, out)
+            is_finite = backend.shifted_product(rows.block(span), self.mean, vectors, out)
             if self.weights is not None:
                 out[...] = self._weigh(span, out)
             return is_finite
 
-        if rows.stays_sparse:
-            return map_rows(job, rows, sparse_product, width, dtype, sparse=True)
         return fill_rows(job, rows, fill, width, dtype)
 
     def transposed_times(self, job: Job, scores: Array) -> Array:
-        return self._reduce(job, self._operand(scores), round_trip=False)
+        """`mean` must be the rows' own, or zero."""
+        backend, scores = self.rows.backend, self._operand(scores)
+        if not self.rows.stays_sparse:
+            return self._sum(
+                job, lambda span: self.block(span).T @ scores[span, :], scores.shape[1]
+            )
+        scores = self._weigh(slice(0, self.rows.count), scores)
+        if backend.xp.any(self.mean != 0):  # centring the scores does the same, and keeps sparsity
+            weights = backend.zeros(self.rows.count) + 1 if self.weights is None else self.weights
+            shares = weights / backend.xp.sum(weights)
+            scores = scores - shares[:, None] * backend.column_sums(scores)
+
+        def of_block(span: slice) -> Array:
+            return backend.sparse_product(self._sparse_block(span), scores[span, :], True)
+
+        return self._sum(job, of_block, scores.shape[1])
 
     def scatter_times(self, job: Job, vectors: Array) -> Array:
-        return self._reduce(job, self._operand(vectors), round_trip=True)
+        backend, vectors, width = self.rows.backend, self._operand(vectors), vectors.shape[1]
 
-    def _reduce(self, job: Job, operand: Array, *, round_trip: bool) -> Array:
-        rows, width = self.rows, operand.shape[1]
-
-        def of_block(span: slice) -> Sum:
-            if rows.stays_sparse:
-                block = rows.block(span, "float64", sparse=True)
-                scores = self._sparse_times(span, block, operand) if round_trip else operand[span]
-                return Sum(self._sparse_transposed_times(span, block, scores))
+        def of_dense_block(span: slice) -> Array:
             block = self.block(span)
-            return Sum(block.T @ (block @ operand if round_trip else operand[span, :]))
+            return block.T @ (block @ vectors)
 
+        if not self.rows.stays_sparse:
+            return self._sum(job, of_dense_block, width)
+        offset = self.mean @ vectors
+
+        def of_sparse_block(span: slice) -> Array:
+            """The product of the uncentred block, and below it one more row: the scores' sums."""
+            block = self._sparse_block(span)
+            scores = backend.sparse_product(block, vectors) - offset
+            scores = scores if self.weights is None else scores * self.weights[span, None]
+            sums = backend.column_sums(scores)[None, :]
+            return backend.xp.concat([backend.sparse_product(block, scores, True), sums])
+
+        total = self._sum(job, of_sparse_block, width)
+        return total[:-1, :] - self.mean[:, None] * total[-1, :]
+
+    def _sum(self, job: Job, of_block: Callable[[slice], Array], width: int) -> Array:
+        rows = self.rows
         # Long enough that adding up the blocks' results costs little beside making them.
-        at_least = int((4 if rows.stays_sparse else 256) * rows.width / rows.entries_per_row)
+        at_least = int((8 if rows.stays_sparse else 256) * rows.width / rows.entries_per_row)
         blocks = job.blocks(rows.count, 16 * (rows.entries_per_row + width), at_least)
-        total = summarise(job, "multiplying", of_block, blocks, 48 * rows.width * width).total
-        if rows.stays_sparse:
-            return total[:-1, :] - self.mean[:, None] * total[-1, :]
+        each = 48 * rows.width * width
+        total = summarise(job, "multiplying", lambda span: Sum(of_block(span)), blocks, each).total
         return rows.backend.cast(total)
 
 
