@@ -17,7 +17,8 @@ from lowdim.estimators.classical_mds import ClassicalMDS
 from lowdim.estimators.kernel_pca import KernelPCA
 from lowdim.estimators.pca import PCA
 
-_WARM_UP_ROWS = 500
+# Enough to take the route of a large fit, so that no compilation is timed.
+_WARM_UP_ROWS = 3000
 
 
 def run(rows: int, output: Path) -> None:
