@@ -58,7 +58,7 @@ def run(rows: int, output: Path) -> None:
 
 def _measure(model: Any, X: Array) -> tuple[float, str]:
     if not isinstance(model, PCA):
-        return float(model.residuals_.max()), f"{model.method_}, {model.n_passes_} passes"
+        return float(model.residuals_.max()), f"{model.method_}, passes: {model.n_passes_}"
     axes, variances = model.components_.T, model.explained_variance_
     residuals = np.linalg.norm(np.cov(X.T) @ axes - axes * variances, axis=0)
     return float((residuals / variances).max()), "scatter matrix"
