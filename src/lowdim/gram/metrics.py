@@ -76,7 +76,7 @@ def fit_metric(
     base: Kernel
     is_plain = isinstance(metric, str) and not options
     if is_plain and metric in (*_CITY_BLOCK, *EUCLIDEAN, "sqeuclidean"):
-        spread = (float(backend.xp.sum(moments.squares)) / rows.count) ** 0.5
+        spread = (moments.total / rows.count) ** 0.5
         size = spread * min(spread, 1e100) if metric == "sqeuclidean" else spread
         base = DifferenceKernel(
             dtype=wide_enough(rows.dtype, size),

@@ -6,6 +6,7 @@ from lowdim.backends import Array, host
 from lowdim.backends.precision import ITEMSIZE
 from lowdim.blocks.job import Job, length, spans
 from lowdim.gram.kernel import KernelMatrix
+from lowdim.gram.tiling import EDGE_STEP
 from lowdim.solvers.sketch import Sketch
 
 _MOST_LANDMARKS = 1536
@@ -66,7 +67,7 @@ def nystrom_sketch(
         tile = kernel.tile(backend, kernel.prepare(matrix.rows, span), right, out)
         backend.inner_tile(tile, weights.T, factor[span, :])
 
-    blocks = spans(size, min(backend.tile_edge, landmarks // backend.thread_count() + 1), 48)
+    blocks = spans(size, min(backend.tile_edge, landmarks // backend.thread_count() + 1), EDGE_STEP)
     job.map("sketch", fill, blocks, threads=None if kernel.threaded else 1)
     column_means = backend.column_sums(factor) / size
     if not backend.all_finite(column_means):

@@ -15,8 +15,8 @@ Result = TypeVar("Result")
 Place: TypeAlias = Callable[[int, slice, slice], Array | None]
 
 _SMALLEST_EDGE = 24
-# A multiple of every kernel's step.
-_EDGE_STEP = 48
+#: A multiple of every kernel's step.
+EDGE_STEP = 48
 # In floating-point operations: tasks are short enough that Ctrl-C is prompt.
 _TASK_WORK = 5e9
 _LONGEST_STRIP = 16
@@ -59,11 +59,11 @@ class Tiling:
         self.job = job.reserve(self._threads * each, "Working on the smallest tiles")
 
         height, breadth = matrix.shape
-        self.row_spans = self.column_spans = spans(breadth, edge, _EDGE_STEP)
+        self.row_spans = self.column_spans = spans(breadth, edge, EDGE_STEP)
         if not triangle:  # against few columns, taller tiles keep the cost of Python low
             others = matrix.entries_per_row + width
             tallest = int(edge * (edge + others) / (min(edge, breadth) + others))
-            self.row_spans = spans(height, tallest, _EDGE_STEP)
+            self.row_spans = spans(height, tallest, EDGE_STEP)
         self.tile_shape = length(self.row_spans[0]), length(self.column_spans[0])
         rows, columns = len(self.row_spans), len(self.column_spans)
         prompt = int(_TASK_WORK / (math.prod(self.tile_shape) * (matrix.cost + 4 * width)))

@@ -1,7 +1,7 @@
 """Summaries of rows that merge: each is made from one block, and `merge` joins two.
 
-A mean is kept as one of the entries plus an offset from it. That makes constant columns exact, and
-keeps the digits that a large common offset would take.
+A mean is kept as a value among the data plus an offset from it. That makes constant columns exact,
+and keeps the digits that a large common offset would take.
 """
 
 from collections.abc import Callable
@@ -77,6 +77,11 @@ class ColumnMoments:
     def merge(self, other: "ColumnMoments") -> "ColumnMoments":
         mean, link = self.mean.merge(other.mean)
         return ColumnMoments(mean, self.squares + other.squares + link * link)
+
+    @property
+    def total(self) -> float:
+        """The trace of the scatter matrix."""
+        return float(backend_of(self.squares).xp.sum(self.squares))
 
     def least_magnitude(self) -> float:
         """The size of the smallest column that is not all zeros, or 0 if there is none."""

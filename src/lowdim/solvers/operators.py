@@ -43,9 +43,10 @@ def rounding_floor(operator: Operator, norm: float) -> float:
     return (operator.eps / 2 + 16 * EPS["float64"]) * max(norm, operator.hidden_norm)
 
 
-def zero_level(operator: Operator, norm: float) -> float:
-    """Eigenvalues up to this size cannot be told from zero."""
-    return (4 * operator.eps + 32 * EPS["float64"]) * max(norm, operator.hidden_norm)
+def zero_level(operator: Operator, norm: float, floor: float) -> float:
+    """Eigenvalues up to this size cannot be told from zero. `floor` is the one a solver found."""
+    estimate = (4 * operator.eps + 32 * EPS["float64"]) * max(norm, operator.hidden_norm)
+    return max(estimate, 2 * floor)
 
 
 class Centred:

@@ -45,7 +45,7 @@ class RitzPairs:
             floor,
             lowest,
             space.passes,
-            max(zero_level(space.operator, norm), 2 * floor),
+            zero_level(space.operator, norm, floor),
         )
 
     def first_open(self, count: int) -> Array:

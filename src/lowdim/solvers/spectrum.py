@@ -87,9 +87,7 @@ def dense_spectrum(operator: Operator, count: int | None, definite: bool) -> Spe
     residuals = backend.column_norms(errors) * unit
     # LAPACK is as exact as float64 allows, so whatever it leaves is the floor.
     floor = max(rounding_floor(operator, norm), backend.peak(residuals))
-    return Spectrum(
-        values, vectors, residuals, floor, lowest, 1, max(zero_level(operator, norm), 2 * floor)
-    )
+    return Spectrum(values, vectors, residuals, floor, lowest, 1, zero_level(operator, norm, floor))
 
 
 def signs(vectors: Array, tol: float, rows: Rows | None = None) -> Array:

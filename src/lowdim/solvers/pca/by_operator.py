@@ -12,7 +12,7 @@ def solve(problem: Problem) -> Axes:
     count = max(wanted, 1) if isinstance(wanted, int) else 16
     problem.with_room_for(count)
     moments = column_moments(problem.job, rows, problem.weights)
-    total, passes = float(backend.xp.sum(moments.squares)), 1
+    total, passes = moments.total, 1
     by_rows, size = rows.count < rows.width, min(rows.count, rows.width)
     dtype = "float64" if rows.stays_sparse else problem.safe_dtype(moments)
     while True:

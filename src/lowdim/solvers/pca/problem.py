@@ -48,8 +48,7 @@ class Problem:
         return wide_enough(self.rows.dtype, *((squares / count) ** 0.5 for count in counts))
 
     def count(self, values: Array, moments: ColumnMoments) -> int:
-        total = float(self.backend.xp.sum(moments.squares))
-        return count_of(self.wanted, values, total, float(moments.mean.weight[0]))
+        return count_of(self.wanted, values, moments.total, float(moments.mean.weight[0]))
 
     def from_row_side(
         self,
@@ -88,7 +87,7 @@ class Problem:
             directions = self._completed(directions, count)
             values = self.backend.resize_columns(values[:paired], count)
         directions *= signs(directions, self.tol)
-        total = float(xp.sum(moments.squares))
+        total = moments.total
         remainder = xp.sum(values[count:]) if is_complete else total - xp.sum(values[:count])
         remainder = max(float(remainder), 0.0)
         return Axes(moments.mean, values[:count], directions, total, remainder, passes, summary)
