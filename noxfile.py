@@ -24,6 +24,24 @@ def tests(session):
     session.run("pytest", "-q", *session.posargs)
 
 
+@nox.session(python="3.12")
+def cuda(session):
+    """With no GPU: compile every CUDA kernel for sm_90, and run them in the simulator."""
+    session.install(".[test]", "numpy>=2.5", "numba-cuda[cu13]>=0.30")
+    session.run("pytest", "-q", "tests/gpu/test_compilation.py")
+    session.run("pytest", "-q", "tests/gpu/test_simulation.py", env={"NUMBA_ENABLE_CUDASIM": "1"})
+
+
+@nox.session(python="3.11")
+def torch(session):
+    """Tensors through the Numba kernels, and through PyTorch's own functions as on a GPU."""
+    session.install(".[test]", "torch==2.13.0")
+    session.run("pytest", "-q", "-k", "tensors")
+    for kernels in ("numba", "portable"):
+        arguments = ["-q", "-rfE", "--library=torch", "-k", "torch"]
+        session.run("pytest", *arguments, env={"LOWDIM_KERNELS": kernels})
+
+
 @nox.session
 def wheel(session):
     """A plain install of the wheel runs the demo outside the checkout."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
+from measures import exact_kernel
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import KernelCenterer
 
@@ -10,10 +10,6 @@ import lowdim
 from lowdim.datasets import swiss_roll
 
 SAMPLE = slice(None, None, 50)
-
-
-def exact_kernel(rows, X):
-    return np.exp(-cdist(rows, X, "sqeuclidean") / X.shape[1])
 
 
 def error_against(exact):

@@ -2,32 +2,14 @@
 
 import numpy as np
 import pytest
+from measures import rbf_residual, sampled_residual
 from scipy.spatial.distance import cdist
 from sklearn import decomposition
-from sklearn.metrics.pairwise import rbf_kernel
 
 import lowdim
 from lowdim.datasets import swiss_roll
 
 TOL = {"float32": 1e-5, "float64": 1e-8}
-
-
-def sampled_residual(rows_of, scores):
-    """For centred v, centring A only moves A v by a constant, which the sample's mean removes."""
-    scores = scores.astype(np.float64)
-    values = (scores**2).sum(axis=0)
-    vectors = (scores - scores.mean(axis=0)) / np.sqrt(values)
-    sample = np.random.default_rng(0).permutation(len(scores))[:1500]
-    images = np.vstack([rows_of(part) @ vectors for part in np.array_split(sample, 10)])
-    residuals = images - vectors[sample] * values
-    return (residuals.std(axis=0) * np.sqrt(len(scores)) / values).max()
-
-
-def rbf_residual(X, gamma):
-    wide = X.astype(np.float64)
-    return lambda scores: sampled_residual(
-        lambda rows: rbf_kernel(wide[rows], wide[: len(scores)], gamma=gamma), scores
-    )
 
 
 def arpack(X, count, **options):

@@ -1,9 +1,12 @@
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cache
 
-import array_api_strict
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from libraries import LIBRARIES
+
+from lowdim.estimators.base import Estimator
 
 settings.register_profile(
     "seeded",
@@ -15,31 +18,37 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@dataclass(frozen=True)
-class Library:
-    """Moves test data to an array library, and results back after checking that they stayed."""
-
-    device: object = None
-
-    def put(self, array):
-        if self.device is None:
-            return array
-        return array_api_strict.asarray(np.array(array), device=self.device)
-
-    def get(self, array):
-        if self.device is None:
-            assert type(array) is np.ndarray
-            return array
-        assert array.device == self.device
-        return np.from_dlpack(array.to_device(array_api_strict.Device("CPU_DEVICE")))
+def pytest_addoption(parser):
+    parser.addoption("--library", choices=LIBRARIES, help="default: numpy and strict")
 
 
-LIBRARIES = {"numpy": Library(), "strict": Library(array_api_strict.Device("device1"))}
+def pytest_generate_tests(metafunc):
+    if "library" in metafunc.fixturenames:
+        name = metafunc.config.getoption("--library")
+        names = [name] if name else ["numpy", "strict"]
+        metafunc.parametrize("library", names, indirect=True, scope="session")
 
 
-@pytest.fixture(params=LIBRARIES, scope="session")
+@cache
+def load(name):
+    return LIBRARIES[name]()
+
+
+@pytest.fixture(scope="session")
 def library(request):
-    return LIBRARIES[request.param]
+    return load(request.param)
+
+
+@pytest.fixture(autouse=True)
+def chosen_device(request):
+    """With a GPU's library, the tests on NumPy input run through device="cuda"."""
+    name, placement = request.config.getoption("--library"), Estimator._placement
+    if name and request.node.get_closest_marker("host_only"):
+        pytest.skip("it does not depend on the library")
+    if name and load(name).takes_host_data:
+        Estimator._placement = lambda self: replace(placement(self), device=self.device or "cuda")
+    yield
+    Estimator._placement = placement
 
 
 @pytest.fixture(params=["float32", "float64"], scope="session")

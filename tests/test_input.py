@@ -2,11 +2,11 @@
 
 import pickle
 
+import libraries
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from conftest import LIBRARIES
 from oracles import assert_close
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -156,7 +156,7 @@ def test_a_failed_first_fit_leaves_no_trace(model, X):
 
 def test_a_model_takes_arrays_of_its_own_library(model, X):
     with pytest.raises(ValueError, match="same namespace and device"):
-        model.fit(X).transform(LIBRARIES["strict"].put(X))
+        model.fit(X).transform(libraries.strict().put(X))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_model_takes_arrays_of_its_own_library(model, X):
         (KernelPCA(kernel=lambda x, y: x[0] * y[1]), "must be symmetric"),
         (ClassicalMDS(metric=lambda x, y: max(x - y)), "must be symmetric"),
         (PCA(tol=-1), "tol=-1"),
-        (PCA(device="cuda"), "device='cuda'"),
+        (PCA(device="gpu"), "device='gpu'"),
         (Standardizer(memory_limit="lots"), "memory_limit='lots'"),
     ],
 )

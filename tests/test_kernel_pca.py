@@ -66,6 +66,7 @@ def test_a_sketch_saves_passes(library, dtype, kernel, method):
     )
 
 
+@pytest.mark.host_only
 def test_the_route_follows_the_budget():
     X = swiss_roll(3000, random_state=0)[0]
     assert KernelPCA(2, kernel="rbf", memory_limit="1GB").fit(X).method_ == "stored"

@@ -7,6 +7,9 @@ from oracles import assert_close
 from scipy.spatial.distance import pdist, squareform
 
 from lowdim.backends import CPU, Backend
+from lowdim.backends.formulas import Distance
+
+pytestmark = pytest.mark.host_only
 
 PORTABLE = Backend(np, "cpu")
 SHAPES = [(1, 1), (3, 17), (6, 16), (7, 5), (33, 47), (200, 9)]
@@ -38,7 +41,9 @@ def test_distance_tile(tile, rng, absolute, gamma, offset):
     left, right = (rng.standard_normal((size, 5)).astype(tile.dtype) for size in tile.shape)
     both(
         tile,
-        lambda b, out: b.distance_tile(b.pack(left), b.pack(right), out, absolute, gamma, offset),
+        lambda b, out: b.distance_tile(
+            b.pack(left), b.pack(right), Distance(absolute, gamma, offset), out
+        ),
     )
 
 
@@ -79,7 +84,7 @@ def test_products(tile, rng, width):
 
 def test_reductions(tile, rng):
     opposite = rng.standard_normal(tile.T.shape).astype(tile.dtype)
-    assert CPU.survey_tile(tile, opposite) == PORTABLE.survey_tile(tile, opposite)
+    np.testing.assert_array_equal(*(b.survey_tile(tile, opposite) for b in (CPU, PORTABLE)))
     assert_close(np.hstack(CPU.tile_sums(tile)), np.hstack(PORTABLE.tile_sums(tile)), 1e-13)
     for bad in (np.nan, np.inf):
         opposite[-1, -1] = bad

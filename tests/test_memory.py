@@ -10,6 +10,8 @@ from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
 from lowdim.backends.memory import cgroup_headroom, parse_size
 from lowdim.datasets import swiss_roll
 
+pytestmark = pytest.mark.host_only
+
 
 @pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
 @pytest.mark.parametrize("limit", [8e6, 30e6, 70e6])
@@ -81,7 +83,7 @@ def test_what_cannot_fit_is_refused(model, remedy):
 
 
 def test_a_limit_above_the_free_memory_is_not_filled(monkeypatch):
-    monkeypatch.setattr("lowdim.backends.portable.free_host_memory", lambda: 20_000_000)
+    monkeypatch.setattr("lowdim.backends.arrays.free_host_memory", lambda: 20_000_000)
     model = KernelPCA(2, kernel="rbf", gamma=0.01, memory_limit="1TB")
     assert model.fit(swiss_roll(3000, random_state=0)[0]).method_ == "streamed"
 

@@ -17,6 +17,8 @@ import lowdim
 from lowdim.backends import threads
 from lowdim.backends.cpu import lapack
 
+pytestmark = pytest.mark.host_only
+
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 FIT = """
 import numpy as np, lowdim

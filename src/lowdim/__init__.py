@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lowdim.estimators.standardizer import Standardizer
     from lowdim.gram.functions import center_gram, gram_matrix, gram_product
 
+__version__ = "0.1.0"
 __all__ = [
     "PCA",
     "ClassicalMDS",
@@ -40,8 +41,6 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"lowdim.{_HOMES[name]}"), name)
     if name in __all__:
         return import_module(f"lowdim.{name}")
-    if name == "__version__":
-        return import_module("importlib.metadata").version("lowdim")
     raise AttributeError(f"module 'lowdim' has no attribute {name!r}")
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.backends import Array
+from lowdim.backends import CPU, Array, backend_for, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import spans
 
@@ -33,7 +33,8 @@ def swiss_roll(
         Above 3, the roll is rotated at random into a space of that many dimensions.
     dtype : float32 or float64, default float64
     random_state : int or generator, default None
-    device : None or "cpu"
+    device : "cpu", "cuda" or "cuda:1", default None
+        A GPU gets the same numbers, as CuPy arrays.
 
     Returns
     -------
@@ -47,6 +48,7 @@ def swiss_roll(
     rule.one_of("float32", "float64").check("dtype", np.dtype(dtype).name)
     rule.SEED.check("random_state", random_state)
     rule.DEVICE.check("device", device)
+    backend = backend_for(CPU, device)
     # A stream each, so that a seed gives the same roll whatever the noise and the space.
     seeds = rule.random_generator(random_state).integers(2**63, size=3)
     position_rng, rotation_rng, noise_rng = map(np.random.default_rng, seeds)
@@ -62,4 +64,4 @@ def swiss_roll(
         if noise:
             block += noise_rng.normal(scale=noise, size=block.shape)
         X[span], t[span] = block, angle
-    return X, t
+    return move(X, backend), move(t, backend)

@@ -32,6 +32,10 @@ def is_mapped(array: Array) -> bool:
 
 def as_numeric(data: Any, name: str) -> Array:
     """A NumPy array or a CSR matrix of real numbers; arrays are neither copied nor scanned."""
+    if type(data).__module__.startswith("cupyx."):
+        raise ValueError(
+            f"{name} is a sparse matrix on a GPU. Pass {name}.get(), or a dense array."
+        )
     if np.ma.isMaskedArray(data):
         data = np.where(np.ma.getmaskarray(data), np.nan, np.ma.getdata(data))
     if isinstance(data, np.matrix):

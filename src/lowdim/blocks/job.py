@@ -16,8 +16,6 @@ Selection: TypeAlias = slice | Any
 _SAFE_SHARE = 0.7
 # Always left over, for small arrays and for blocks of more than a few rows.
 _HEADROOM = 2**17
-# Small enough to stay in cache between the steps on a block, large enough to hide Python's cost.
-_BLOCK_BYTES = 2**23
 
 
 class MemoryLimitError(MemoryError, ValueError):
@@ -83,6 +81,11 @@ class Job:
                 f"Pass fewer rows, or {remedy}."
             )
 
+    def halved(self) -> "Job":
+        """After the device ran out of memory all the same."""
+        free = int(_SAFE_SHARE * self.backend.free_memory())
+        return replace(self, limit=min(self.limit, free) // 2, limit_is_given=False)
+
     def quiet(self) -> "Job":
         return replace(self, verbose=False)
 
@@ -91,7 +94,7 @@ class Job:
         self.reserve(2 * bytes_each, "Working on one row at a time")
         threads = self.backend.thread_count()
         affordable = (self.budget + _HEADROOM) / (2 * threads * bytes_each)
-        rows = int(min(max(_BLOCK_BYTES / bytes_each, at_least), affordable))
+        rows = int(min(max(self.backend.block_bytes / bytes_each, at_least), affordable))
         if total > rows > 0:  # the same number of blocks for each thread
             rows = min(rows, 32 + total // (-(-total // (rows * threads)) * threads))
         return spans(total, rows - rows % 32 if rows > 32 else rows, multiple=32)

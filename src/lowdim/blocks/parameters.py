@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -65,8 +66,11 @@ SEED = (
     )
 )
 DEVICE = Rule(
-    "None or 'cpu': this version computes where the input lives, and moves nothing to a GPU",
-    lambda value: value is None or (isinstance(value, str) and value == "cpu"),
+    "None, 'cpu', 'cuda', or a GPU's number as in 'cuda:1'",
+    lambda value: (
+        value is None
+        or (isinstance(value, str) and bool(re.fullmatch("cpu|cuda(:[0-9]{1,4})?", value)))
+    ),
 )
 
 

@@ -1,14 +1,18 @@
 """A user's table of numbers: checked once, then read in blocks and never changed."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from lowdim.backends import Array, Backend, Precision, backend_of, host
-from lowdim.backends.precision import SAFE_RANGE
+from lowdim.backends import CPU, Array, Backend, Precision, backend_of, host, move
+from lowdim.backends.choice import shares_host_memory
+from lowdim.backends.precision import ITEMSIZE, SAFE_RANGE
 from lowdim.blocks.job import Job, Selection, length, spans
+from lowdim.blocks.watch import watching
 
 # Below this share of stored entries, sparse products beat dense ones.
 _SPARSE_DENSITY = 0.04
@@ -18,15 +22,45 @@ _SPARSE_DENSITY = 0.04
 class Rows:
     data: Array
     name: str = "X"
+    #: The back end that blocks go to, if it is not the data's own.
+    away: Backend | None = None
+    #: All of the data on that back end, if they are there.
+    moved: Array | None = None
+    #: Rows that come before these in the user's table.
+    skipped: int = 0
+
+    @property
+    def home(self) -> Backend:
+        return backend_of(self.data)
 
     @property
     def backend(self) -> Backend:
-        return backend_of(self.data)
+        return self.away or self.home
+
+    def on(self, backend: Backend) -> Self:
+        """These rows, handing their blocks to `backend`."""
+        home = self.home
+        if backend == home:
+            return replace(self, away=None, moved=None)
+        is_free = backend is CPU and shares_host_memory(home) and self.data.element_size() != 2
+        return replace(self, away=backend, moved=move(self.data, CPU) if is_free else None)
+
+    @property
+    def bytes_to_move(self) -> int:
+        if self.away is None or self.moved is not None:
+            return 0
+        return math.prod(self.data.shape) * ITEMSIZE[self.dtype]
+
+    def part(self, span: slice) -> Self:
+        moved = None if self.moved is None else self.moved[span, :]
+        return replace(
+            self, data=self.data[span, :], moved=moved, skipped=self.skipped + span.start
+        )
 
     @property
     def dtype(self) -> Precision:
         """Of the results: float32 stays, and everything else becomes float64."""
-        return self.backend.precision_of(self.data)
+        return self.home.precision_of(self.data)
 
     @property
     def count(self) -> int:
@@ -49,11 +83,13 @@ class Rows:
     def entries_per_row(self) -> float:
         return max(1, self.data.nnz / self.count) if self.stays_sparse else self.width
 
-    def kept(self) -> "Rows":
-        """For a model to keep: a copy, unless these rows are a file."""
-        if host.is_mapped(self.data):
-            return self
-        return replace(self, data=self.backend.copy(self.data))
+    def kept(self, *, copy: bool = True) -> Self:
+        """For a model to keep: where they live, and a `copy` unless they are a file."""
+        rows = self.on(self.home)
+        if not copy or host.is_mapped(self.data):
+            return rows
+        with self.home.activate():
+            return replace(rows, data=self.home.copy(self.data))
 
     def block(
         self,
@@ -64,21 +100,34 @@ class Rows:
         sparse: bool = False,
     ) -> Array:
         """Some rows as floats, dense or CSR as asked. It may be a view, so do not write to it."""
-        block = self._select(rows, slice(0, self.width) if columns is None else columns)
+        data, backend = self.data if self.moved is None else self.moved, self.backend
+        columns = slice(0, self.width) if columns is None else columns
+        if self.away is None or self.moved is not None:
+            block = self._select(backend, data, rows, columns)
+        else:
+            home = self.home
+            sides = (
+                side if isinstance(side, slice) else move(side, home) for side in (rows, columns)
+            )
+            with home.activate():
+                block = self._select(home, data, *sides)
         if sparse:
             return host.as_sparse(block, dtype or self.dtype)
         block = block.toarray() if self.is_sparse else block
-        return self.backend.cast(block, dtype or self.dtype)
+        if self.away is not None:
+            block = move(
+                block, backend, again=isinstance(rows, slice) and length(rows) < self.count
+            )
+        return backend.cast(block, dtype or self.dtype)
 
-    def _select(self, rows: Selection, columns: Selection) -> Array:
-        backend = self.backend
+    def _select(self, backend: Backend, data: Array, rows: Selection, columns: Selection) -> Array:
         if isinstance(rows, slice) and isinstance(columns, slice):
             if self.is_sparse and length(columns) == self.width:
-                return host.sparse_rows(self.data, rows)
-            return self.data[rows, columns]
+                return host.sparse_rows(data, rows)
+            return data[rows, columns]
         if isinstance(columns, slice):
-            return backend.take_rows(self.data, rows)[:, columns]
-        return self.data[backend.indices(rows)[:, None], columns[None, :]]
+            return backend.take_rows(data, rows)[:, columns]
+        return data[backend.indices(rows)[:, None], columns[None, :]]
 
     def first_in_order(self, index: Array) -> int:
         """Which of the rows `index` comes first when they are sorted by their entries."""
@@ -96,19 +145,28 @@ class Rows:
 
         Passes over the data call this when their result is not finite, so no pass is spent on it.
         """
-        xp, within = self.backend.xp, within or slice(0, self.count)
-        for piece in spans(length(within), int(2**18 / self.entries_per_row)):
-            rows = slice(within.start + piece.start, within.start + piece.stop)
+        backend, within = self.backend, within or slice(0, self.count)
+        xp = backend.xp
+
+        def faults(rows: slice) -> tuple[Array, Array]:
             block = self.block(rows, sparse=self.stays_sparse)
             values = block.data if self.stays_sparse else block
-            is_bad = xp.isinf(values) if allow_nan else ~xp.isfinite(values)
-            if not xp.any(is_bad):
-                continue
+            return block, xp.isinf(values) if allow_nan else ~xp.isfinite(values)
+
+        def refuse(rows: slice) -> None:
+            block, is_bad = faults(rows)
             positions = xp.nonzero(is_bad)
             if self.stays_sparse:
                 positions = tuple(index[positions[0]] for index in block.tocoo().coords)
             row, column = (int(index[0]) for index in positions)
-            refuse_entry(self.name, rows.start + row, column, float(block[row, column]))
+            value = float(block[row, column])
+            refuse_entry(self.name, self.skipped + rows.start + row, column, value)
+
+        with watching(backend, refuse) as require:
+            entries = min(backend.block_bytes // 32, 2**22)
+            for piece in spans(length(within), int(entries / self.entries_per_row)):
+                rows = slice(within.start + piece.start, within.start + piece.stop)
+                require(~xp.any(faults(rows)[1]), rows)
 
     def refuse_overflow(self, within: slice | None = None, *, allow_nan: bool = False) -> None:
         """Explain a result that is not finite."""
@@ -157,9 +215,9 @@ def as_rows(data: Any, name: str = "X", *, min_rows: int = 1, min_columns: int =
 
 
 def check_same_backend(rows: Rows, other: Array, whose: str) -> None:
-    if rows.backend != backend_of(other):
+    if rows.home != backend_of(other):
         raise ValueError(
-            f"{rows.name} is an array of {rows.backend}, but {whose} is of {backend_of(other)}. "
+            f"{rows.name} is an array of {rows.home}, but {whose} is of {backend_of(other)}. "
             "They must use the same namespace and device: convert one of them."
         )
 
@@ -171,9 +229,7 @@ def as_weights(sample_weight: Any, rows: Rows) -> Array | None:
     backend, source = rows.backend, backend_of(sample_weight)
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows.count, sample_weight)
-    weights = source.cast(source.adopt(sample_weight, "sample_weight"))
-    if source != backend:
-        weights = backend.asarray(source.to_host(weights))
+    weights = backend.cast(move(source.adopt(sample_weight, "sample_weight"), backend))
     if tuple(weights.shape) != (rows.count,):
         raise ValueError(
             f"sample_weight has shape {tuple(weights.shape)}, but needs one weight for each "
@@ -192,24 +248,25 @@ def as_weights(sample_weight: Any, rows: Rows) -> Array | None:
 def fill_rows(
     job: Job,
     rows: Rows,
-    fill: Callable[[slice, Array], bool],
+    fill: Callable[[slice, Array], Array],
     width: int,
     dtype: Precision,
     *,
     sparse: bool = False,
     allow_nan: bool = False,
 ) -> Array:
-    """A result for each row. `fill(span, out)` writes a block's, and says whether it is finite."""
+    """A result for each row. `fill(span, out)` writes a block's, and returns its finiteness."""
     job.check_output(rows.count * width, dtype, "transform them in batches")
     out = job.backend.empty((rows.count, width), dtype)
 
-    def work(span: slice) -> None:
-        with np.errstate(all="ignore"):
-            if not fill(span, out[span, :]):
-                rows.refuse_overflow(span, allow_nan=allow_nan)
-
     bytes_each = 16 * ((rows.entries_per_row if sparse else rows.width) + width)
-    job.map("transforming", work, job.blocks(rows.count, bytes_each, at_least=256))
+    with watching(job.backend, partial(rows.refuse_overflow, allow_nan=allow_nan)) as require:
+
+        def work(span: slice) -> None:
+            with np.errstate(all="ignore"):
+                require(fill(span, out[span, :]), span)
+
+        job.map("transforming", work, job.blocks(rows.count, bytes_each, at_least=256))
     return out
 
 
@@ -224,8 +281,8 @@ def map_rows(
     """`fill_rows` with the results of `compute(span)`."""
     backend, dtype = job.backend, dtype or rows.dtype
 
-    def fill(span: slice, out: Array) -> bool:
+    def fill(span: slice, out: Array) -> Array:
         out[...] = backend.cast(compute(span), dtype)
-        return backend.all_finite(out)
+        return backend.finiteness(out)
 
     return fill_rows(job, rows, fill, width, dtype, **options)

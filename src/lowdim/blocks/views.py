@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from lowdim.backends import Array, Precision, backend_of
+from lowdim.backends import Array, Backend, Precision, backend_of, host
 from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.rows import Rows, as_rows, map_rows
 
@@ -21,12 +21,11 @@ class CondensedRows(Rows):
     def width(self) -> int:
         return self.count
 
-    def _select(self, rows: Selection, columns: Selection) -> Array:
-        backend = self.backend
+    def _select(self, backend: Backend, data: Array, rows: Selection, columns: Selection) -> Array:
         if isinstance(rows, slice) and isinstance(columns, slice):
-            return backend.condensed_tile(self.data, self.count, rows, columns)
+            return backend.condensed_tile(data, self.count, rows, columns)
         indices = backend.indices(rows), backend.indices(columns)
-        return backend.condensed_entries(self.data, self.count, *indices)
+        return backend.condensed_entries(data, self.count, *indices)
 
 
 def as_distance_matrix(data: Any) -> Rows:
@@ -52,21 +51,29 @@ class UnitRows(Rows):
     @classmethod
     def of(cls, job: Job, rows: Rows) -> "UnitRows":
         backend, sparse = rows.backend, rows.stays_sparse
-        ones = backend.zeros((rows.width, 1)) + 1
 
         def squared_lengths(span: slice) -> Array:
             block = rows.block(span, "float64", sparse=sparse)
-            return (block * block) @ ones
+            return backend.row_squares(block)[:, None]
 
         squares = map_rows(job.quiet(), rows, squared_lengths, 1, "float64", sparse=sparse)
-        return cls(rows.data, rows.name, backend.reciprocal(backend.xp.sqrt(squares)))
+        return cls(**vars(rows), scales=backend.reciprocal(backend.xp.sqrt(squares)))
 
     @property
     def dtype(self) -> Precision:
         return "float64"
 
-    def _select(self, rows: Selection, columns: Selection) -> Array:
+    def block(
+        self,
+        rows: Selection,
+        dtype: Precision | None = None,
+        *,
+        columns: Selection | None = None,
+        sparse: bool = False,
+    ) -> Array:
         backend = self.backend
-        block = backend.cast(super()._select(rows, columns))
+        block = super().block(rows, "float64", columns=columns, sparse=sparse)
         scales = backend.take_rows(self.scales, backend.indices(rows))
-        return block.multiply(scales).tocsr() if self.is_sparse else block * scales
+        if sparse:
+            return host.as_sparse(block.multiply(scales), dtype or self.dtype)
+        return backend.cast(block * scales, dtype or self.dtype)

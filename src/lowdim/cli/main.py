@@ -38,15 +38,22 @@ def _parser() -> argparse.ArgumentParser:
         default=Path("lowdim-demo.png"),
         help="the picture to write (default: lowdim-demo.png)",
     )
+    summary = "show versions, threads, devices, and the kernels in use"
+    commands.add_parser("info", help=summary, description=summary)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     flags = _parser().parse_args(arguments)
     try:
-        from lowdim.cli import demo
+        if flags.command == "info":
+            from lowdim.cli import info
 
-        demo.run(flags.rows, flags.output)
+            info.run()
+        else:
+            from lowdim.cli import demo
+
+            demo.run(flags.rows, flags.output)
     except (ValueError, MemoryError, OSError) as error:
         print(f"lowdim: {error}", file=sys.stderr)
         return 1

@@ -1,20 +1,24 @@
 """What all estimators share: checks, and fits that either complete or change nothing."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from lowdim.backends import Array, Precision, backend_of
+from lowdim.backends import Array, Backend, Precision, backend_of
 from lowdim.backends.precision import DEFAULT_TOL
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
+from lowdim.blocks.placement import Placement, brought_home, held, relocate
 from lowdim.blocks.rows import Rows, as_rows, check_same_backend
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
 
 _SHARED_RULES = {
     "device": rule.DEVICE,
@@ -26,46 +30,87 @@ _SHARED_RULES = {
 
 class Estimator(TransformerMixin, BaseEstimator):
     _rules: ClassVar[dict[str, rule.Rule]]
+    #: The fitted attribute that tells in which library, and on which device, the model lives.
+    _anchor: ClassVar[str]
+    #: The fitted attributes whose names do not end in an underscore.
+    _private: ClassVar[tuple[str, ...]]
+    device: str | None
     memory_limit: int | str | None
     verbose: bool
 
-    @contextmanager
-    def _draft(self, X: Any, *, fresh: bool = True) -> Iterator[Self]:
-        """A copy to fit to X, whose state becomes this model's only if nothing goes wrong."""
+    def _train(
+        self, X: Any, step: Callable[[Self, Job, Rows], Result], *, resume: bool = False
+    ) -> Result:
+        """`step` fits a copy, whose state becomes this model's only if nothing goes wrong."""
         parameters = self.get_params(deep=False)
         for name, allowed in (_SHARED_RULES | self._rules).items():
             if name in parameters:
                 allowed.check(name, parameters[name])
-        draft = copy.copy(self)
-        if fresh:
-            for name in [name for name in vars(draft) if name.endswith("_")]:
-                delattr(draft, name)
-        with backend_of(X).parallel():
-            yield draft
-        self.__dict__ = draft.__dict__
+        start = copy.copy(self)
+        if resume and hasattr(self, self._anchor):
+            rows = start._new_rows(X)
+        else:
+            for name in start._state():
+                delattr(start, name)
+            rows = start._training_rows(X, min_rows=1 if resume else 2)
 
-    def _job(self, rows: Rows) -> Job:
-        return Job.start(rows.backend, self.memory_limit, bool(self.verbose))
+        def attempt(job: Job, rows: Rows) -> tuple[Self, Result]:
+            draft, is_away = copy.copy(start), job.backend != rows.home
+            if is_away:
+                draft._relocate(job.backend)
+            with job.backend.parallel():
+                result = step(draft, *held(job, rows))
+            if is_away:
+                draft._relocate(rows.home)
+            return draft, relocate(result, rows.home) if is_away else result
+
+        draft: Self
+        draft, result = start._placement().run(rows, attempt)
+        self.__dict__ = draft.__dict__
+        return result
+
+    def _state(self) -> list[str]:
+        """The names of what fitting has set."""
+        return [name for name in vars(self) if name.endswith("_") or name in self._private]
+
+    def _relocate(self, backend: Backend) -> None:
+        for name in self._state():
+            setattr(self, name, relocate(getattr(self, name), backend))
+
+    def _placement(self) -> Placement:
+        rule.DEVICE.check("device", self.device)
+        return Placement(self.device, self.memory_limit, bool(self.verbose))
+
+    def _for_each_row(
+        self, rows: Rows, model: Part, compute: Callable[[Part, Job, Rows], Array], width: int
+    ) -> Array:
+        """`width` results for each row, from the part of the fitted `model` that they need."""
+
+        def attempt(job: Job, rows: Rows) -> Array:
+            near = model if job.backend == rows.home else relocate(model, job.backend)
+            return brought_home(job, rows, width, partial(compute, near))
+
+        return self._placement().run(rows, attempt)
 
     def _training_rows(self, X: Any, *, min_rows: int = 2) -> Rows:
         rows = as_rows(X, min_rows=min_rows)
         validate_data(self, _labelled(X, rows), skip_check_array=True)
         return rows
 
-    def _new_rows(self, X: Any, attribute: str) -> Rows:
-        """Rows like the training rows, on the device of the fitted `attribute`."""
+    def _new_rows(self, X: Any) -> Rows:
+        """Rows like the training rows, where the model lives."""
         check_is_fitted(self)
         rows = as_rows(X)
-        check_same_backend(rows, getattr(self, attribute), "the fitted model")
+        check_same_backend(rows, getattr(self, self._anchor), "the fitted model")
         if rows.width != self.n_features_in_ and get_tags(self).input_tags.pairwise:
             rows.refuse_non_finite()  # scikit-learn's checks expect this error first
         validate_data(self, _labelled(X, rows), skip_check_array=True, reset=False)
         return rows
 
-    def _scores(self, X: Any, attribute: str, width: int) -> Rows:
+    def _scores(self, X: Any, width: int) -> Rows:
         """The input of `inverse_transform`."""
         rows = as_rows(X, min_columns=0)
-        check_same_backend(rows, getattr(self, attribute), "the fitted model")
+        check_same_backend(rows, getattr(self, self._anchor), "the fitted model")
         if rows.width != width:
             raise ValueError(
                 f"X has {rows.width} columns, but inverse_transform takes the {width} that "
@@ -97,5 +142,6 @@ def generator(random_state: Any) -> np.random.Generator:
 def as_result(values: Array, dtype: Precision) -> Array:
     """`values` in `dtype`, unless they are out of its range, as squares of float32 can be."""
     backend = backend_of(values)
-    peak = backend.peak(values)
-    return backend.cast(values, dtype if peak == 0 or 1e-30 < peak < 1e38 else "float64")
+    with backend.activate():
+        peak = backend.peak(values)
+        return backend.cast(values, dtype if peak == 0 or 1e-30 < peak < 1e38 else "float64")

@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
-from lowdim.backends import Array
+from lowdim.backends import Array, move
 from lowdim.blocks import parameters as rule
+from lowdim.blocks.job import Job
+from lowdim.blocks.placement import Placement
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import CondensedRows, as_distance_matrix
 from lowdim.estimators.base import as_result, generator, tolerance
@@ -34,7 +36,8 @@ class ClassicalMDS(SpectralEstimator):
         The bound on |B v - l v| / l. 0 means 1e-8 for float64 and 1e-5 for float32.
     random_state : int or generator, default None
         Seeds the solver's start, which changes the answer only within `tol`.
-    device : None or "cpu"
+    device : "cpu", "cuda" or "cuda:1", default None
+        Where to compute, if not where the input lives. Results return to the input's device.
     memory_limit : int or str, default None
         Working memory, as bytes or as in "4GB". None is a safe share of what is free.
     verbose : bool, default False
@@ -53,6 +56,7 @@ class ClassicalMDS(SpectralEstimator):
         Computed on each access.
     """
 
+    _private = (*SpectralEstimator._private, "_kernel")
     _rules: ClassVar[dict[str, rule.Rule]] = {
         "n_components": rule.integer_from(1),
         "metric": rule.TEXT | rule.FUNCTION,
@@ -84,9 +88,8 @@ class ClassicalMDS(SpectralEstimator):
         """Fit to X and return `embedding_`."""
         return self.fit(X).embedding_
 
-    def _fit(self, X: Any) -> None:
-        rows = self._distances(X) if self.metric == "precomputed" else self._training_rows(X)
-        job, count = self._job(rows), self._check_count(self.n_components, rows)
+    def _fit(self, job: Job, rows: Rows) -> None:
+        count = self._check_count(self.n_components, rows)
         tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
         kernel: GivenKernel | MetricKernel
         if self.metric == "precomputed":
@@ -100,26 +103,30 @@ class ClassicalMDS(SpectralEstimator):
             embedding = TiledRoute(job, rows, kernel, count, tol, rng).embed()
             embedding.warn_if_indefinite("The distances are not Euclidean")
 
-        self._store(embedding, rows if kernel.is_given else rows.kept())
+        self._store(embedding, rows.kept(copy=not kernel.is_given))
         self._kernel = kernel
         self.embedding_ = as_result(embedding.scores(), rows.dtype)
 
-    def _distances(self, X: Any) -> Rows:
-        rows = as_distance_matrix(X)
-        if not isinstance(rows, CondensedRows):
-            return self._training_rows(X)
-        self.n_features_in_ = rows.count
-        return rows
+    def _training_rows(self, X: Any, *, min_rows: int = 2) -> Rows:
+        if self.metric == "precomputed" and isinstance(
+            rows := as_distance_matrix(X), CondensedRows
+        ):
+            self.n_features_in_ = rows.count
+            return rows
+        return super()._training_rows(X, min_rows=min_rows)
 
     @property
     def dissimilarity_matrix_(self) -> Array:
         check_is_fitted(self)
         rows, kernel = self._training, self._kernel
         if isinstance(kernel, MetricKernel):
-            return assemble_kernel(rows, replace(kernel, squared=False))
-        if isinstance(rows, CondensedRows):
-            return assemble_kernel(rows, replace(kernel, distances=False))
-        return rows.data
+            kernel = replace(kernel, squared=False)
+        elif isinstance(rows, CondensedRows):
+            kernel = replace(kernel, distances=False)
+        else:
+            return rows.data
+        matrix = Placement().run(rows, lambda job, rows: assemble_kernel(job, kernel, rows))
+        return move(matrix, rows.home)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lowdim.backends import Array
 from lowdim.blocks import parameters as rule
+from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.estimators.base import as_result, generator, tolerance
 from lowdim.estimators.spectral import SpectralEstimator
@@ -53,7 +54,8 @@ class KernelPCA(SpectralEstimator):
         Centre the rows in feature space.
     method : "auto", "stored" or "streamed", default "auto"
         Keep the kernel matrix's triangle, or compute it again in each pass.
-    device : None or "cpu"
+    device : "cpu", "cuda" or "cuda:1", default None
+        Where to compute, if not where the input lives. Results return to the input's device.
     memory_limit : int or str, default None
         Working memory, as bytes or as in "4GB". None is a safe share of what is free.
     verbose : bool, default False
@@ -74,6 +76,7 @@ class KernelPCA(SpectralEstimator):
         Of the inverse transform, if it was fitted.
     """
 
+    _private = (*SpectralEstimator._private, "_preimage")
     _rules: ClassVar[dict[str, rule.Rule]] = kernels.RULES | {
         "n_components": rule.NONE | rule.integer_from(1),
         "kernel_params": rule.NONE | rule.DICTIONARY,
@@ -138,12 +141,10 @@ class KernelPCA(SpectralEstimator):
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return its scores, of shape (n_samples, n_components)."""
-        with self._draft(X) as draft:
-            return draft._fit(X)
+        return self._train(X, type(self)._fit)
 
-    def _fit(self, X: Any) -> Array:
-        rows = self._training_rows(X)
-        job, count = self._job(rows), self._check_count(self.n_components, rows)
+    def _fit(self, job: Job, rows: Rows) -> Array:
+        count = self._check_count(self.n_components, rows)
         if self.fit_inverse_transform and self.kernel == "precomputed":
             raise ValueError(
                 "Cannot fit_inverse_transform with a precomputed kernel: there are no rows to "
@@ -167,7 +168,7 @@ class KernelPCA(SpectralEstimator):
         if self.remove_zero_eig:
             embedding = embedding.without_zeros()
 
-        self._store(embedding, rows.kept() if self.copy_X and not kernel.is_given else rows)
+        self._store(embedding, rows.kept(copy=self.copy_X and not kernel.is_given))
         self.X_fit_ = self._training.data
         self.eigenvectors_ = rows.backend.cast(embedding.spectrum.vectors, rows.dtype)
         scores = as_result(embedding.scores(), rows.dtype)
@@ -201,9 +202,9 @@ class KernelPCA(SpectralEstimator):
             raise NotFittedError(
                 "The inverse transform was not fitted. Set fit_inverse_transform=True, and fit."
             )
-        scores = _at_least_one_column(self._scores(X, "eigenvalues_", self._n_features_out))
+        scores = _at_least_one_column(self._scores(X, self._n_features_out))
         training = _at_least_one_column(Rows(self.X_transformed_fit_))
-        return self._preimage.project(self._job(scores), scores, training)
+        return self._project(scores, self._preimage, training, self.n_features_in_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -213,4 +214,7 @@ class KernelPCA(SpectralEstimator):
 
 def _at_least_one_column(scores: Rows) -> Rows:
     """Data with no variance may have no components, and then map back to their mean."""
-    return scores if scores.width else Rows(scores.backend.zeros((scores.count, 1), scores.dtype))
+    if scores.width:
+        return scores
+    with scores.backend.activate():
+        return Rows(scores.backend.zeros((scores.count, 1), scores.dtype))

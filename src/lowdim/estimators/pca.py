@@ -1,6 +1,8 @@
 """Principal component analysis."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
@@ -8,6 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from lowdim.backends import Array, Precision, backend_of
 from lowdim.blocks import parameters as rule
+from lowdim.blocks.job import Job
+from lowdim.blocks.placement import brought_home
 from lowdim.blocks.rows import Rows, as_weights
 from lowdim.estimators.base import Estimator, as_result, generator, tolerance
 from lowdim.solvers import pca
@@ -30,7 +34,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         Seeds the iterative solver, which changes the answer only within `tol`.
     copy, svd_solver, iterated_power, n_oversamples, power_iteration_normalizer
         Accepted as in scikit-learn, and without effect.
-    device : None or "cpu"
+    device : "cpu", "cuda" or "cuda:1", default None
+        Where to compute, if not where the input lives. Results return to the input's device.
     memory_limit : int or str, default None
         Working memory, as bytes or as in "4GB". None is a safe share of what is free.
     verbose : bool, default False
@@ -48,6 +53,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         The mean variance of the axes that were not kept.
     """
 
+    _anchor = "components_"
+    _private = ("_mean_remainder", "_summary", "_samples", "_dtype")
     _rules: ClassVar[dict[str, rule.Rule]] = {
         "n_components": rule.NONE | rule.integer_from(0) | rule.SHARE | rule.one_of("mle"),
         "copy": rule.BOOLEAN,
@@ -89,18 +96,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features). A weight of 2 counts a row twice."""
-        with self._draft(X) as draft:
-            draft._fit(draft._training_rows(X), sample_weight)
+        self._train(X, partial(type(self)._fit, sample_weight=sample_weight))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return its scores, of shape (n_samples, n_components)."""
-        with self._draft(X) as draft:
-            rows = draft._training_rows(X)
-            draft._fit(rows, sample_weight)
-            return draft._model().scores(self._job(rows), rows, self.whiten)
 
-    def _fit(self, rows: Rows, sample_weight: Any) -> None:
+        def step(draft: Self, job: Job, rows: Rows) -> Array:
+            draft._fit(job, rows, sample_weight)
+            scores = partial(draft._model().scores, whiten=self.whiten)
+            return brought_home(job, rows, draft.n_components_, scores)
+
+        return self._train(X, step)
+
+    def _fit(self, job: Job, rows: Rows, sample_weight: Any) -> None:
         weights = as_weights(sample_weight, rows)
         samples = _sample_count(rows, weights)
         if weights is not None:
@@ -112,18 +121,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
             )
         wanted = self._wanted(min(samples, rows.width), min(samples, rows.width))
         self._store(
-            pca.solve(self._problem(rows, wanted, weights)), rows.dtype, rows.count, samples
+            pca.solve(self._problem(job, rows, wanted, weights)), rows.dtype, rows.count, samples
         )
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The model is then that of one `fit` to all rows so far."""
-        with self._draft(X, fresh=False) as draft:
-            draft._extend(X, sample_weight)
+        self._train(X, partial(type(self)._extend, sample_weight=sample_weight), resume=True)
         return self
 
-    def _extend(self, X: Any, sample_weight: Any) -> None:
+    def _extend(self, job: Job, rows: Rows, sample_weight: Any) -> None:
         is_first = not hasattr(self, "components_")
-        rows = self._training_rows(X, min_rows=1) if is_first else self._new_rows(X, "components_")
         if not is_first and self._summary is None:
             raise ValueError(
                 "partial_fit cannot go on from this fit, which did not form a features x features "
@@ -132,7 +139,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         weights = as_weights(sample_weight, rows)
         samples = _sample_count(rows, weights) + (0 if is_first else self._samples)
         wanted = self._wanted(max(1, min(samples, rows.width)), rows.width)
-        axes = pca.extend(self._problem(rows, wanted, weights), None if is_first else self._summary)
+        axes = pca.extend(
+            self._problem(job, rows, wanted, weights), None if is_first else self._summary
+        )
         if samples > 1:
             _check_total_weight(axes.weight)
         dtype = rows.dtype if is_first or self._dtype == "float32" else "float64"
@@ -153,9 +162,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
             )
         return int(wanted)
 
-    def _problem(self, rows: Rows, wanted: Wanted, weights: Array | None) -> pca.Problem:
+    def _problem(self, job: Job, rows: Rows, wanted: Wanted, weights: Array | None) -> pca.Problem:
         tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
-        return pca.Problem(self._job(rows), rows, wanted, tol, rng, weights)
+        return pca.Problem(job, rows, wanted, tol, rng, weights)
 
     def _store(self, axes: pca.Axes, dtype: Precision, row_count: int, samples: int) -> None:
         backend = backend_of(axes.values)
@@ -178,49 +187,58 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
     def _model(self) -> LinearModel:
         check_is_fitted(self)
         backend = backend_of(self.components_)
-        mean = backend.cast(self.mean_) + self._mean_remainder
-        variances = backend.cast(self.explained_variance_)
-        return LinearModel(mean, backend.cast(self.components_).T, variances, self.noise_variance_)
+        with backend.activate():
+            mean = backend.cast(self.mean_) + self._mean_remainder
+            axes, variances = backend.cast(self.components_), backend.cast(self.explained_variance_)
+        return LinearModel(mean, axes.T, variances, self.noise_variance_)
 
     def transform(self, X: Any) -> Array:
         """Scores of the rows of X, of shape (m, n_components)."""
-        rows = self._new_rows(X, "components_")
-        return self._model().scores(self._job(rows), rows, self.whiten)
+        rows, scores = self._new_rows(X), partial(LinearModel.scores, whiten=self.whiten)
+        return self._for_each_row(rows, self._model(), scores, self.n_components_)
 
     def inverse_transform(self, X: Any) -> Array:
         """The rows, of shape (m, n_features), that lie in the components and have these scores."""
-        model = self._model()
-        scores = self._scores(X, "components_", self.n_components_)
-        return model.reconstruct(self._job(scores), scores, self.whiten)
+        model, reconstruct = self._model(), partial(LinearModel.reconstruct, whiten=self.whiten)
+        scores = self._scores(X, self.n_components_)
+        return self._for_each_row(scores, model, reconstruct, self.n_features_in_)
+
+    def _measure(self, X: Any, measure: Callable[[LinearModel, Job, Rows], Array]) -> Array:
+        rows = self._new_rows(X)
+        return as_result(self._for_each_row(rows, self._model(), measure, 1), rows.dtype)
 
     def hotelling_t2(self, X: Any) -> Array:
         """For each row, the sum of its squared scores, each over its component's variance."""
-        rows = self._new_rows(X, "components_")
-        return as_result(self._model().distance_within(self._job(rows), rows), rows.dtype)
+        return self._measure(X, LinearModel.distance_within)
 
     def reconstruction_error(self, X: Any) -> Array:
         """For each row, its squared distance from the components."""
-        rows = self._new_rows(X, "components_")
-        return as_result(self._model().distance_from(self._job(rows), rows), rows.dtype)
+        return self._measure(X, LinearModel.distance_from)
 
     def score_samples(self, X: Any) -> Array:
         """Log-likelihood of each row under probabilistic PCA; -inf if that is singular."""
-        rows = self._new_rows(X, "components_")
-        return rows.backend.cast(self._model().log_likelihood(self._job(rows), rows), rows.dtype)
+
+        def likelihoods(model: LinearModel, job: Job, rows: Rows) -> Array:
+            return job.backend.cast(model.log_likelihood(job, rows), rows.dtype)
+
+        return self._for_each_row(self._new_rows(X), self._model(), likelihoods, 1)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
         likelihoods = self.score_samples(X)
         backend = backend_of(likelihoods)
-        return float(backend.xp.mean(backend.cast(likelihoods)))
+        with backend.activate():
+            return float(backend.xp.mean(backend.cast(likelihoods)))
 
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA, of shape (n_features, n_features)."""
-        return as_result(self._model().covariance(), self._dtype)
+        with (model := self._model()).backend.activate():
+            return as_result(model.covariance(), self._dtype)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance`."""
-        return as_result(self._model().precision(), self._dtype)
+        with (model := self._model()).backend.activate():
+            return as_result(model.precision(), self._dtype)
 
     @property
     def _n_features_out(self) -> int:

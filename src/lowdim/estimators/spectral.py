@@ -1,26 +1,46 @@
 """What kernel PCA and classical MDS share: both are the leading eigenpairs of a centred matrix."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from lowdim.backends import Array
 from lowdim.backends.precision import EPS
+from lowdim.blocks.job import Job
+from lowdim.blocks.placement import Placement
 from lowdim.blocks.rows import Rows
 from lowdim.estimators.base import Estimator, as_result
-from lowdim.gram.embedding import Embedding
+from lowdim.gram.embedding import Embedding, Projector
 
 
 class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
+    _anchor = "eigenvalues_"
+    _private: ClassVar[tuple[str, ...]] = ("_projector", "_training")
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features), or to a precomputed matrix."""
-        with self._draft(X) as draft:
-            draft._fit(X)
+
+        def step(draft: Self, job: Job, rows: Rows) -> None:
+            draft._fit(job, rows)
+
+        self._train(X, step)
         return self
 
     @abstractmethod
-    def _fit(self, X: Any) -> object: ...
+    def _fit(self, job: Job, rows: Rows) -> object: ...
+
+    def _placement(self) -> Placement:
+        placement = super()._placement()
+        is_sparse = hasattr(self, "_training") and self._training.is_sparse
+        return replace(placement, device=None) if is_sparse else placement
+
+    def _project(self, rows: Rows, projector: Projector, training: Rows, width: int) -> Array:
+        def compute(model: tuple[Projector, Rows], job: Job, rows: Rows) -> Array:
+            return model[0].project(job, rows, model[1])
+
+        return self._for_each_row(rows, (projector, training), compute, width)
 
     def _check_count(self, count: int | None, rows: Rows) -> int | None:
         if count is not None and count > rows.count:
@@ -31,10 +51,10 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
         return None if count is None else int(count)
 
     def _store(self, embedding: Embedding, training: Rows) -> None:
-        dtype = training.dtype
+        backend, dtype = embedding.spectrum.backend, training.dtype
         self.eigenvalues_ = as_result(embedding.spectrum.values, dtype)
-        self.explained_variance_ratio_ = training.backend.cast(embedding.variance_ratios, dtype)
-        self.residuals_ = training.backend.cast(embedding.relative_residuals(EPS[dtype]), dtype)
+        self.explained_variance_ratio_ = backend.cast(embedding.variance_ratios, dtype)
+        self.residuals_ = backend.cast(embedding.relative_residuals(EPS[dtype]), dtype)
         self.n_passes_ = embedding.spectrum.passes
         self.method_ = embedding.method
         self._projector = embedding.projector
@@ -53,8 +73,8 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
         -------
         array of shape (m, n_components)
         """
-        rows = self._new_rows(X, "eigenvalues_")
-        return self._projector.project(self._job(rows), rows, self._training)
+        rows = self._new_rows(X)
+        return self._project(rows, self._projector, self._training, self._n_features_out)
 
     @property
     def _n_features_out(self) -> int:

@@ -1,5 +1,6 @@
 """Centring, scaling and filling in missing values."""
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from sklearn.base import OneToOneFeatureMixin
@@ -7,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lowdim.backends import Array
 from lowdim.blocks import parameters as rule
+from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.estimators.base import Estimator, as_result
 from lowdim.solvers.moments import ColumnMoments, column_moments
@@ -24,7 +26,8 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
         False only centres.
     impute : bool, default False
         Fill NaN with the column's mean, before its deviation is taken. Otherwise NaN is an error.
-    device : None or "cpu"
+    device : "cpu", "cuda" or "cuda:1", default None
+        Where to compute, if not where the input lives. Results return to the input's device.
     memory_limit : int or str, default None
         Working memory, as bytes or as in "4GB". None is a safe share of what is free.
     verbose : bool, default False
@@ -37,6 +40,8 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
     n_samples_seen_ : int
     """
 
+    _anchor = "mean_"
+    _private = ("_moments", "_scaling")
     _rules: ClassVar[dict[str, rule.Rule]] = {"scale": rule.BOOLEAN, "impute": rule.BOOLEAN}
 
     def __init__(
@@ -56,25 +61,19 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features)."""
-        with self._draft(X) as draft:
-            rows = draft._training_rows(X)
-            draft._store(draft._moments_of(rows), rows, rows.count)
+        self._train(X, type(self)._add)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The model is then that of one `fit` to all rows so far."""
-        with self._draft(X, fresh=False) as draft:
-            if hasattr(draft, "mean_"):
-                rows = draft._new_rows(X, "mean_")
-                moments = draft._moments.merge(draft._moments_of(rows))
-                draft._store(moments, rows, draft.n_samples_seen_ + rows.count)
-            else:
-                rows = draft._training_rows(X, min_rows=1)
-                draft._store(draft._moments_of(rows), rows, rows.count)
+        self._train(X, type(self)._add, resume=True)
         return self
 
-    def _moments_of(self, rows: Rows) -> ColumnMoments:
-        return column_moments(self._job(rows), rows, allow_nan=self.impute)
+    def _add(self, job: Job, rows: Rows) -> None:
+        moments, count = column_moments(job, rows, allow_nan=self.impute), rows.count
+        if hasattr(self, "mean_"):
+            moments, count = self._moments.merge(moments), count + self.n_samples_seen_
+        self._store(moments, rows, count)
 
     def _store(self, moments: ColumnMoments, rows: Rows, count: int) -> None:
         if self.scale:  # each column then counts on its own scale
@@ -88,14 +87,14 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
 
     def transform(self, X: Any) -> Array:
         """The standardised rows."""
-        rows = self._new_rows(X, "mean_")
-        return self._scaling.apply(self._job(rows), rows, self.impute)
+        rows, apply = self._new_rows(X), partial(Scaling.apply, impute=self.impute)
+        return self._for_each_row(rows, self._scaling, apply, rows.width)
 
     def inverse_transform(self, X: Any) -> Array:
         """Standardised rows in their original units."""
         check_is_fitted(self)
-        rows = self._scores(X, "mean_", self.n_features_in_)
-        return self._scaling.undo(self._job(rows), rows)
+        rows = self._scores(X, self.n_features_in_)
+        return self._for_each_row(rows, self._scaling, Scaling.undo, rows.width)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

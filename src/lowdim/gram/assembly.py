@@ -3,6 +3,7 @@
 from lowdim.backends import Array, Precision
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
+from lowdim.blocks.watch import watching
 from lowdim.gram.kernel import Kernel, KernelMatrix
 from lowdim.gram.strips import Strip
 from lowdim.gram.tiling import Place, Tiling, nowhere
@@ -66,17 +67,17 @@ def assemble(
                 backend.center_tile(tile, row_terms[down], column_terms[across], target)
             elif target is not tile:
                 target[...] = backend.narrow(tile, dtype)
-            if (not center or target is not tile) and not backend.all_finite(target):
-                tiling.matrix.refuse_undefined()
+            if not center or target is not tile:
+                require(backend.finiteness(target), None)
             if tiling.triangle and across != down:
                 backend.mirror_tile(target, result[across, down])
 
-    tiling.map("writing", work)
+    with watching(backend, tiling.matrix.refuse_undefined) as require:
+        tiling.map("writing", work)
     return result
 
 
-def assemble_kernel(rows: Rows, kernel: Kernel) -> Array:
+def assemble_kernel(job: Job, kernel: Kernel, rows: Rows) -> Array:
     """The symmetric matrix of a kernel on its training rows."""
-    job = Job.start(rows.backend)
     job.check_output(rows.count**2, rows.dtype, "do without the full matrix")
     return assemble(Tiling(job, KernelMatrix.of(job, kernel, rows), triangle=True), rows.dtype)

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from lowdim.backends import Array, Precision, backend_of
+from lowdim.backends import Array, Precision, backend_of, move
 from lowdim.blocks.job import Job
 from lowdim.blocks.parameters import BOOLEAN
+from lowdim.blocks.placement import Placement
 from lowdim.blocks.rows import Rows, as_rows, check_same_backend
 from lowdim.gram.assembly import assemble, means
+from lowdim.gram.fused import assemble_fused
 from lowdim.gram.given import GivenKernel
 from lowdim.gram.kernel import KernelMatrix
 from lowdim.gram.kernels import RULES, KernelChoice
@@ -47,17 +49,25 @@ def gram_matrix(
         float32 if X and Y are, otherwise float64.
     """
     BOOLEAN.check("center", center)
-    job, matrix, dtype = _matrix(X, Y, KernelChoice(kernel, gamma, degree, coef0), center)
-    if center and matrix.kernel.is_given:
-        return center_gram(X)
-    height, width = matrix.shape
-    job.check_output(height * width, dtype, "use gram_product, which never holds the matrix")
-    column_means = None
-    if center and matrix.rows is not matrix.columns:
-        own = KernelMatrix(matrix.kernel, matrix.columns, matrix.columns)
-        _, column_means = means(Tiling(job, own, triangle=_is_symmetric(own)))
-    tiling = Tiling(job, matrix, triangle=_is_symmetric(matrix))
-    return assemble(tiling, dtype, center=center, column_means=column_means)
+    choice = KernelChoice(kernel, gamma, degree, coef0)
+    rows, columns, dtype = _checked(X, Y, choice)
+
+    def work(job: Job, rows: Rows) -> Array:
+        matrix = _matrix(job, rows, columns, choice, dtype, center)
+        if center and matrix.kernel.is_given:
+            return center_gram(X)
+        height, width = matrix.shape
+        job.check_output(height * width, dtype, "use gram_product, which never holds the matrix")
+        if matrix.fused_edge(job.backend) and matrix.kernel.dtype == dtype:
+            return assemble_fused(job, matrix, center)
+        column_means = None
+        if center and matrix.rows is not matrix.columns:
+            own = KernelMatrix(matrix.kernel, matrix.columns, matrix.columns)
+            _, column_means = means(Tiling(job, own, triangle=_is_symmetric(own)))
+        tiling = Tiling(job, matrix, triangle=_is_symmetric(matrix))
+        return assemble(tiling, dtype, center=center, column_means=column_means)
+
+    return move(Placement().run(rows, work), rows.home)
 
 
 def center_gram(K: Any, *, copy: bool = True) -> Array:
@@ -80,15 +90,19 @@ def center_gram(K: Any, *, copy: bool = True) -> Array:
             f"K must be square, but has shape ({rows.count}, {rows.width}). For two sets of rows, "
             "use gram_matrix(X, Y, center=True)."
         )
-    if not copy and not rows.backend.is_writable_float(K):
+    if not copy and not rows.home.is_writable_float(K):
         raise ValueError("copy=False needs K to be a writable array of float32 or float64.")
-    job = Job.start(rows.backend)
-    if copy:
-        job.check_output(rows.count**2, rows.dtype, "pass copy=False")
-    given = GivenKernel(dtype=rows.dtype, stored_as=rows.dtype, distances=False)
-    tiling = Tiling(job, KernelMatrix(given, rows, rows), triangle=False)
-    centred = assemble(tiling, rows.dtype, center=True, out=None if copy else rows.data)
-    return centred if copy else K
+
+    def work(job: Job, rows: Rows) -> Array:
+        if copy:
+            job.check_output(rows.count**2, rows.dtype, "pass copy=False")
+        given = GivenKernel(dtype=rows.dtype, stored_as=rows.dtype, distances=False)
+        tiling = Tiling(job, KernelMatrix(given, rows, rows), triangle=False)
+        out = None if copy else move(rows.data, job.backend)
+        return assemble(tiling, rows.dtype, center=True, out=out)
+
+    centred = Placement().run(rows, work, repeatable=copy)
+    return move(centred, rows.home) if copy else K
 
 
 def gram_product(
@@ -118,22 +132,27 @@ def gram_product(
     """
     array = backend_of(V).adopt(V, "V")
     vectors = as_rows(array[:, None] if array.ndim == 1 else array, "V")
-    vectors.refuse_non_finite()
     choice = KernelChoice(kernel, gamma, degree, coef0)
-    job, matrix, dtype = _matrix(X, Y, choice, False, vectors)
-    if vectors.count != matrix.shape[1]:
-        raise ValueError(
-            f"V has {vectors.count} rows, but needs one for each of the {matrix.shape[1]} columns "
-            "of the kernel matrix."
-        )
-    block = vectors.block(slice(0, vectors.count))
-    if _is_symmetric(matrix):
-        operator = TiledOperator(job, matrix, vectors.width)
-        product = job.backend.narrow(operator.multiply(block), dtype)
-        if not job.backend.all_finite(product):
+    rows, columns, dtype = _checked(X, Y, choice, vectors)
+
+    def work(job: Job, rows: Rows) -> Array:
+        backend, operand = job.backend, vectors.on(job.backend)
+        operand.refuse_non_finite()
+        matrix = _matrix(job, rows, columns, choice, dtype, False)
+        if operand.count != matrix.shape[1]:
+            raise ValueError(
+                f"V has {operand.count} rows, but needs one for each of the {matrix.shape[1]} "
+                "columns of the kernel matrix."
+            )
+        block = operand.block(slice(0, operand.count))
+        if not _is_symmetric(matrix):
+            return cross_product(job, matrix, block, dtype)
+        product = backend.narrow(TiledOperator(job, matrix, operand.width).multiply(block), dtype)
+        if not backend.all_finite(product):
             matrix.refuse_undefined()
-    else:
-        product = cross_product(job, matrix, block, dtype)
+        return product
+
+    product = move(Placement().run(rows, work), rows.home)
     return product[:, 0] if array.ndim == 1 else product
 
 
@@ -143,9 +162,10 @@ def _is_symmetric(matrix: KernelMatrix) -> bool:
     return matrix.rows is matrix.columns and kernel.threaded and not kernel.is_given
 
 
-def _matrix(
-    X: Any, Y: Any, choice: KernelChoice, centred: bool, *others: Rows
-) -> tuple[Job, KernelMatrix, Precision]:
+def _checked(
+    X: Any, Y: Any, choice: KernelChoice, *others: Rows
+) -> tuple[Rows, Rows | None, Precision]:
+    """The rows, the columns unless they are the same, and the precision of the result."""
     for name, rule in RULES.items():
         rule.check(name, getattr(choice, name))
     rows = as_rows(X)
@@ -158,9 +178,19 @@ def _matrix(
     for other in (columns, *others):
         check_same_backend(other, rows.data, "X")
         dtype = "float64" if other.dtype == "float64" else dtype
-    job = Job.start(rows.backend)
-    kernel, _ = choice.fit(job, columns, centred=centred, symmetric=False)
-    if columns is not rows:
+    return rows, None if columns is rows else columns, dtype
+
+
+def _matrix(
+    job: Job,
+    rows: Rows,
+    columns: Rows | None,
+    choice: KernelChoice,
+    dtype: Precision,
+    centred: bool,
+) -> KernelMatrix:
+    columns = columns and columns.on(job.backend)
+    kernel, _ = choice.fit(job, columns or rows, centred=centred, symmetric=False)
+    if columns:
         kernel.check_new(job, rows)
-    matrix = KernelMatrix.of(job, kernel.widened(dtype), rows, None if columns is rows else columns)
-    return job, matrix, dtype
+    return KernelMatrix.of(job, kernel.widened(dtype), rows, columns)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lowdim.backends import Array, Backend, Precision
 from lowdim.backends.precision import EPS, wide_enough
 from lowdim.blocks.job import Job, Selection, spans
@@ -16,6 +18,8 @@ from lowdim.gram.kernel import Kernel
 ASYMMETRY = 1e-5
 _SELF_DISTANCE = 1e-2
 _NEGATIVE_DISTANCE = 1e-5
+# What the survey measures the largest of.
+_KINDS = ("positive", "negative", "asymmetry", "diagonal")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,44 +84,40 @@ def _survey(job: Job, rows: Rows, distances: bool, symmetric: bool) -> tuple[flo
     edge = math.isqrt(max(job.budget, 0) // (48 * backend.thread_count()))
     edge = max(16, min(backend.tile_edge, edge))
     across = spans(rows.width, edge)
+    downs = spans(rows.count, edge)
     compare = symmetric and not isinstance(rows, CondensedRows)
-    # By kind: the worst size seen, and the tile that holds it.
-    worst = dict.fromkeys(
-        ("peak", "asymmetry", "negative", "diagonal"), (0.0, across[0], across[0])
-    )
 
-    def measure(down: slice) -> list[tuple[str, float, slice, slice]]:
-        found = []
-        for span in across:
-            if symmetric and span.start < down.start:
-                continue
-            tile = rows.block(down, columns=span)
-            opposite = rows.block(span, columns=down) if compare else None
-            least, most, gap = backend.survey_tile(tile, opposite)
-            if not math.isfinite(least + most + gap):
-                rows.refuse_non_finite(down)
-                rows.refuse_overflow(span if compare else down)
-            sizes = {"peak": max(most, -least), "asymmetry": gap, "negative": -least}
-            if symmetric and span == down:
-                sizes["diagonal"] = backend.peak(xp.linalg.diagonal(tile))
-            found += [(kind, size, down, span) for kind, size in sizes.items()]
-        return found
+    def sizes_in(down: slice, span: slice) -> Array:
+        tile = rows.block(down, columns=span)
+        sizes = backend.zeros(len(_KINDS))
+        sizes[:3] = backend.survey_tile(tile, rows.block(span, columns=down) if compare else None)
+        if symmetric and span == down:
+            sizes[3] = backend.cast(backend.magnitude(xp.linalg.diagonal(tile)))
+        return sizes
 
-    def collect(found: list[tuple[str, float, slice, slice]]) -> None:
-        for kind, size, down, span in found:
-            if size > worst[kind][0]:
-                worst[kind] = size, down, span
+    def tiles_of(down: slice) -> list[slice]:
+        return [span for span in across if not symmetric or span.start >= down.start]
 
-    job.map("checking", measure, spans(rows.count, edge), collect)
-    peak = worst["peak"][0]
+    def sizes_along(down: slice) -> Array:
+        return xp.stack([sizes_in(down, span) for span in tiles_of(down)])
+
+    # A row for each row of tiles. Only a fault has one of them read again, to find the entry.
+    found: list[Array] = []
+    job.map("checking", lambda down: xp.max(sizes_along(down), axis=0), downs, found.append)
+    table = backend.to_host(xp.stack(found))
+    if not np.isfinite(table).all():
+        rows.refuse_overflow()
+    worst = dict(zip(_KINDS, map(float, table.max(axis=0)), strict=True))
+    peak = max(worst["positive"], worst["negative"])
     limits = {"asymmetry": ASYMMETRY}
     if distances:
         limits |= {"negative": _NEGATIVE_DISTANCE, "diagonal": _SELF_DISTANCE}
     for kind, limit in limits.items():
-        size, down, span = worst[kind]
-        if size > limit * peak:
+        if worst[kind] > limit * peak:
+            down = downs[table[:, _KINDS.index(kind)].argmax()]
+            span = tiles_of(down)[int(xp.argmax(sizes_along(down)[:, _KINDS.index(kind)]))]
             raise ValueError(_describe(rows, kind, down, span))
-    return peak, worst["asymmetry"][0]
+    return peak, worst["asymmetry"]
 
 
 def _describe(rows: Rows, kind: str, down: slice, across: slice) -> str:

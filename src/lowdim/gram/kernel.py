@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from lowdim.backends import Array, Backend, Precision
+from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import EPS
 from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.rows import Rows
@@ -34,6 +35,11 @@ class Kernel(ABC):
     def is_given(self) -> bool:
         """Whether the rows are the matrix itself, so that storing tiles would copy it."""
         return False
+
+    @property
+    def distance(self) -> Distance | None:
+        """The whole formula, if it is one that back ends can fuse with the next step."""
+        return None
 
     def widened(self, dtype: Precision = "float64") -> Self:
         return replace(self, dtype=dtype) if dtype == "float64" else self
@@ -91,7 +97,12 @@ class KernelMatrix:
     def cost(self) -> float:
         return self.kernel.cost(self.entries_per_row)
 
-    def refuse_undefined(self) -> None:
+    def fused_edge(self, backend: Backend) -> int:
+        """Of tiles that are multiplied or centred as they are made; 0 if there are none."""
+        is_fusable = self.kernel.distance is not None and not self.kernel.sparse
+        return is_fusable and backend.fused_edge(self.rows.width, self.kernel.dtype)
+
+    def refuse_undefined(self, *_: object) -> None:
         """Explain a result that is not finite."""
         if self.kernel.is_given:
             self.rows.refuse_overflow()

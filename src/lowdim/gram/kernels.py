@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lowdim.backends import Array, Backend, Precision, host
+from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import EPS, wide_enough
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job, Selection
@@ -37,6 +38,10 @@ class DifferenceKernel(Kernel):
     gamma: float | None
     offset: float = 0.0
 
+    @property
+    def distance(self) -> Distance:
+        return Distance(self.absolute, self.gamma, self.offset)
+
     def cost(self, entries_per_row: float) -> float:
         return 30 + (200 if self.sparse else 4) * entries_per_row
 
@@ -44,7 +49,7 @@ class DifferenceKernel(Kernel):
         return rows.backend.pack(super().prepare(rows, selection))
 
     def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
-        backend.distance_tile(left, right, out, self.absolute, self.gamma, self.offset)
+        backend.distance_tile(left, right, self.distance, out)
         return out
 
 
@@ -97,20 +102,13 @@ class ExpandedRbf(InnerKernel):
 
     def prepare(self, rows: Rows, selection: Selection) -> Any:
         block = super().prepare(rows, selection)
-        squares = _squared_lengths(rows.backend, block)
+        squares = rows.backend.row_squares(rows.backend.cast(block))
         return block, rows.backend.narrow(self.gamma * squares, self.dtype)
 
     def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
         backend.inner_tile(left[0], right[0], out)
         backend.exp_tile(out, 2 * self.gamma, left[1], right[1], self.offset)
         return out
-
-
-def _squared_lengths(backend: Backend, block: Array) -> Array:
-    if host.is_sparse(block):
-        return (block * block).sum(axis=1)
-    wide = backend.cast(block)
-    return backend.xp.vecdot(wide, wide)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,16 +257,18 @@ def _rbf(
     offset = _offset(centred, 2 * gamma * variance)
     if sparse or rows.width > backend.direct_features:
         typical = variance + (float(mean @ mean) if sparse else 0.0)
-        origin, lengths = None if sparse else mean, [0.0]
+        origin = None if sparse else mean
+        lengths: list[Array] = []
         moved = InnerKernel(dtype="float64", sparse=sparse, origin=origin)
         job.quiet().map(
             "measuring",
-            lambda span: backend.peak(_squared_lengths(backend, moved.prepare(rows, span))),
+            lambda span: backend.xp.max(backend.row_squares(moved.prepare(rows, span))),
             job.blocks(rows.count, 16 * rows.entries_per_row),
             lengths.append,
         )
+        longest = backend.peak(backend.xp.stack(lengths))
         for precision in (dtype, "float64"):
-            if gamma * max(lengths) <= _EXPANSION_REACH[precision] and typical <= 1e3 * variance:
+            if gamma * longest <= _EXPANSION_REACH[precision] and typical <= 1e3 * variance:
                 return ExpandedRbf(
                     dtype=precision,
                     sparse=sparse,

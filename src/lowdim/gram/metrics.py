@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from lowdim.backends import Array, Backend, Precision, host
+from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.rows import Rows
@@ -36,6 +37,12 @@ class MetricKernel(Kernel):
     def threaded(self) -> bool:
         return self.base.threaded
 
+    @property
+    def distance(self) -> Distance | None:
+        if self.base.distance is None or self.root or not self.squared:
+            return None
+        return replace(self.base.distance, squared=True)
+
     def widened(self, dtype: Precision = "float64") -> Self:
         return replace(super().widened(dtype), base=self.base.widened(dtype))
 
@@ -52,14 +59,17 @@ class MetricKernel(Kernel):
         return self.base.prepare(rows, selection)
 
     def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
+        if self.distance is not None:
+            backend.distance_tile(left, right, self.distance, out)
+            return out
         tile = self.base.tile(backend, left, right, out)
         if self.complement:
-            tile[...] = backend.xp.clip(1 - tile, min=0.0)
+            tile[...] = backend.at_least(1 - tile, 0.0)
         if self.root:
             tile[...] = backend.xp.sqrt(tile)
         if left is right:  # as in SciPy, whatever the formula gives
-            off_diagonal = backend.eye(tile.shape[0]) == 0
-            tile[...] = backend.xp.where(off_diagonal, tile, 0.0)
+            index = backend.indices(slice(0, tile.shape[0]))
+            tile[...] = backend.xp.where(index[:, None] == index[None, :], 0.0, tile)
         if self.squared:
             backend.square_tile(tile, tile)
         return tile

@@ -67,7 +67,9 @@ def nystrom_sketch(
         tile = kernel.tile(backend, kernel.prepare(matrix.rows, span), right, out)
         backend.inner_tile(tile, weights.T, factor[span, :])
 
-    blocks = spans(size, min(backend.tile_edge, landmarks // backend.thread_count() + 1), EDGE_STEP)
+    # A block's tiles fit into the room of the small problems, or into what is left of the budget.
+    affordable = max(landmarks, job.budget // (64 * landmarks)) // backend.thread_count() + 1
+    blocks = spans(size, min(backend.tile_edge, affordable), EDGE_STEP)
     job.map("sketch", fill, blocks, threads=None if kernel.threaded else 1)
     column_means = backend.column_sums(factor) / size
     if not backend.all_finite(column_means):

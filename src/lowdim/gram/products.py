@@ -5,6 +5,7 @@ import math
 from lowdim.backends import Array, Backend, Precision
 from lowdim.backends.precision import ITEMSIZE
 from lowdim.blocks.job import Job, length
+from lowdim.blocks.watch import watching
 from lowdim.gram.assembly import assemble
 from lowdim.gram.kernel import KernelMatrix
 from lowdim.gram.strips import Strip
@@ -23,11 +24,27 @@ def _padded(backend: Backend, vectors: Array, dtype: Precision) -> tuple[Array, 
     return padded, unit
 
 
-class TiledOperator:
-    """A symmetric kernel matrix. It keeps the tiles that `store` allows, and remakes the rest."""
+def _strip_product(tiling: Tiling, strip: Strip, padded: Array) -> tuple[Strip, Array]:
+    backend, shape = tiling.backend, (length(tiling.row_spans[strip.row]), padded.shape[1])
+    part = backend.zeros(shape, tiling.kernel.dtype)
+    if tiling.fused:
+        for across, left, right, distance in tiling.sides(strip):
+            backend.add_distance_product(left, right, distance, padded[across, :], part)
+    else:
+        for across, tile in tiling.tiles(strip):
+            backend.add_product(tile, padded[across, :], part)
+    return strip, part
 
-    def __init__(self, job: Job, matrix: KernelMatrix, width: int) -> None:
-        self.tiling = Tiling(job, matrix, triangle=True, width=width)
+
+class TiledOperator:
+    """A symmetric kernel matrix. It keeps the tiles that `store` allows, and remakes the rest.
+
+    Where the back end can, and the caller does not insist on `tiles`, it writes none at all.
+    """
+
+    def __init__(self, job: Job, matrix: KernelMatrix, width: int, *, tiles: bool = False) -> None:
+        fused = width > 0 and not tiles and matrix.fused_edge(job.backend) > 0
+        self.tiling = Tiling(job, matrix, triangle=not fused, width=width, fused=fused)
         self.matrix, self.backend, self.size = matrix, job.backend, matrix.shape[0]
         self.eps = matrix.kernel.eps * job.backend.product_error
         self.hidden_norm = self.trace = 0.0
@@ -42,7 +59,7 @@ class TiledOperator:
     def store(self, size: float) -> None:
         """Keep up to `size` bytes of tiles from the first pass on."""
         count = int(self.tiling.strips.tile_count * min(1.0, size / self.triangle_bytes))
-        if count > 0:
+        if count > 0 and not self.tiling.fused:
             self._store = self.backend.empty(
                 (count, *self.tiling.tile_shape), self.matrix.kernel.dtype
             )
@@ -53,9 +70,28 @@ class TiledOperator:
         return self._store[position, : length(down), : length(across)]
 
     def multiply(self, vectors: Array) -> Array:
+        backend = self.backend
+        padded, unit = _padded(backend, vectors, self.matrix.kernel.dtype)
+        total, label = backend.zeros(padded.shape), f"pass {self.passes + 1}"
+        (self._fused_pass if self.tiling.fused else self._triangle_pass)(label, padded, total)
+        if not backend.all_finite(total):
+            self.matrix.refuse_undefined()
+        self.passes += 1
+        return total[:, : vectors.shape[1]] * unit
+
+    def _fused_pass(self, label: str, padded: Array, total: Array) -> None:
+        tiling, distance = self.tiling, self.matrix.kernel.distance
+        assert distance is not None
+        self.trace = self.size * distance.at_zero
+
+        def collect(result: tuple[Strip, Array]) -> None:
+            self.backend.accumulate(total[tiling.row_spans[result[0].row], :], result[1])
+
+        tiling.map(label, lambda strip: _strip_product(tiling, strip, padded), collect)
+
+    def _triangle_pass(self, label: str, padded: Array, total: Array) -> None:
         backend, tiling, dtype = self.backend, self.tiling, self.matrix.kernel.dtype
-        xp, (padded, unit) = backend.xp, _padded(backend, vectors, dtype)
-        total, traces = backend.zeros(padded.shape), []
+        xp, traces = backend.xp, []
 
         def work(strip: Strip) -> tuple[slice, Array, slice, Array, Array | None]:
             down, reach = tiling.row_spans[strip.row], tiling.column_span(strip)
@@ -79,13 +115,9 @@ class TiledOperator:
             if trace is not None:
                 traces.append(trace)
 
-        tiling.map(f"pass {self.passes + 1}", work, collect)
-        if not backend.all_finite(total):
-            self.matrix.refuse_undefined()
+        tiling.map(label, work, collect)
         if not self.passes:
             self.trace = float(sum(traces))
-        self.passes += 1
-        return total[:, : vectors.shape[1]] * unit
 
     def dense(self) -> Array:
         matrix = assemble(self.tiling, "float64")
@@ -100,26 +132,20 @@ def cross_product(
     backend, width = job.backend, vectors.shape[1]
     job = job.reserve(24 * vectors.shape[0] * (width + 8), f"A product with {width} vectors")
     padded, unit = _padded(backend, vectors, matrix.kernel.dtype)
-    tiling = Tiling(job, matrix, triangle=False, width=padded.shape[1])
+    fused = matrix.fused_edge(backend) > 0
+    tiling = Tiling(job, matrix, triangle=False, width=padded.shape[1], fused=fused)
     out = backend.empty((matrix.shape[0], width), dtype)
     total = backend.zeros((tiling.tile_shape[0], padded.shape[1]))
-
-    def work(strip: Strip) -> tuple[Strip, Array]:
-        shape = length(tiling.row_spans[strip.row]), padded.shape[1]
-        part = backend.zeros(shape, matrix.kernel.dtype)
-        for across, tile in tiling.tiles(strip):
-            backend.add_product(tile, padded[across, :], part)
-        return strip, part
 
     def collect(result: tuple[Strip, Array]) -> None:
         strip, part = result
         summed = backend.accumulate(total[: part.shape[0], :], part)
         if strip.columns.stop == len(tiling.column_spans):
             finished = backend.narrow(summed[:, :width] * unit - less, dtype)
-            if not backend.all_finite(finished):
-                matrix.refuse_undefined()
+            require(backend.finiteness(finished), None)
             out[tiling.row_spans[strip.row], :] = finished
             total[...] = 0.0
 
-    tiling.map("multiplying", work, collect)
+    with watching(backend, matrix.refuse_undefined) as require:
+        tiling.map("multiplying", lambda strip: _strip_product(tiling, strip, padded), collect)
     return out

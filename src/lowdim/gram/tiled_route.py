@@ -124,9 +124,10 @@ class TiledRoute:
         purpose = f"Finding {count:,} components of {size:,} rows"
         least = shape.memory(size) + task_memory(job.backend, matrix, shape.width)
         job.reserve(least, purpose, "lower n_components")
-        tiled = TiledOperator(job.reserve(shape.memory(size), purpose), matrix, shape.width)
-        job = tiled.tiling.job
         is_forced = self.method == "stored" and not self.kernel.is_given
+        job = job.reserve(shape.memory(size), purpose)
+        tiled = TiledOperator(job, matrix, shape.width, tiles=is_forced)
+        job = tiled.tiling.job
         rest = job.reserve(is_forced * tiled.triangle_bytes, "method='stored'", "use method='auto'")
         landmarks = self._landmarks(matrix, shape, min(sketch_room, rest.budget))
         job = job.reserve(sketch_memory(matrix, landmarks), "The sketch")
@@ -148,7 +149,7 @@ class TiledRoute:
         return affordable_landmarks(matrix, work, memory, least=max(64, 3 * shape.width))
 
     def _bytes_to_store(self, job: Job, tiled: TiledOperator) -> float:
-        if self.kernel.is_given or self.method == "streamed":
+        if self.kernel.is_given or self.method == "streamed" or tiled.tiling.fused:
             return 0
         if self.method == "stored":
             return tiled.triangle_bytes

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from lowdim.backends import Array, Backend
+from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import ITEMSIZE
 from lowdim.blocks.job import Job, length, spans
 from lowdim.gram.kernel import KernelMatrix
@@ -17,7 +18,7 @@ Place: TypeAlias = Callable[[int, slice, slice], Array | None]
 _SMALLEST_EDGE = 24
 #: A multiple of every kernel's step.
 EDGE_STEP = 48
-# In floating-point operations: tasks are short enough that Ctrl-C is prompt.
+# In floating-point operations on one core: tasks are short enough that Ctrl-C is prompt.
 _TASK_WORK = 5e9
 _LONGEST_STRIP = 16
 
@@ -27,32 +28,42 @@ def nowhere(position: int, down: slice, across: slice) -> None:
 
 
 def task_memory(
-    backend: Backend, matrix: KernelMatrix, width: int, edge: int = _SMALLEST_EDGE
+    backend: Backend,
+    matrix: KernelMatrix,
+    width: int,
+    edge: int = _SMALLEST_EDGE,
+    fused: bool = False,
 ) -> int:
     """Bytes for one thread: its tile, the rows of both sides, and two tasks' results."""
-    tile = backend.tile_copies * edge + 4 * matrix.entries_per_row
+    tile = (not fused) * backend.tile_copies * edge + 4 * matrix.entries_per_row
     return int(8 * edge * (tile + 2 * (_LONGEST_STRIP + 1) * (width + 1)))
 
 
-def _choose_edge(job: Job, matrix: KernelMatrix, triangle: bool, width: int) -> int:
+def _choose_edge(job: Job, matrix: KernelMatrix, triangle: bool, width: int, fused: bool) -> int:
     backend = job.backend
-    edge = min(backend.tile_edge, math.isqrt(int(_TASK_WORK / matrix.cost)))
+    edge = matrix.fused_edge(backend) if fused else backend.tile_edge
+    edge = min(edge, math.isqrt(int(_TASK_WORK * backend.speed / matrix.cost)))
     if triangle:  # tiles on the diagonal are computed in full
         edge = min(edge, max(matrix.shape[0] // 4, 384))
     allowance = job.budget / (4 * backend.thread_count())
-    while edge > _SMALLEST_EDGE and task_memory(backend, matrix, width, edge) > allowance:
+    while edge > _SMALLEST_EDGE and task_memory(backend, matrix, width, edge, fused) > allowance:
         edge = edge * 3 // 4
     return max(edge, _SMALLEST_EDGE)
 
 
 class Tiling:
-    """All tiles of a matrix, or only its upper triangle. Tasks may hold `width` vectors."""
+    """All tiles of a matrix, or only its upper triangle. Tasks may hold `width` vectors.
 
-    def __init__(self, job: Job, matrix: KernelMatrix, *, triangle: bool, width: int = 0) -> None:
-        self.matrix, self.triangle = matrix, triangle
+    `fused` tiles need no memory of their own. They are far larger, and come only from `sides`.
+    """
+
+    def __init__(
+        self, job: Job, matrix: KernelMatrix, *, triangle: bool, width: int = 0, fused: bool = False
+    ) -> None:
+        self.matrix, self.triangle, self.fused = matrix, triangle, fused
         self.kernel, self.backend = matrix.kernel, job.backend
-        edge = _choose_edge(job, matrix, triangle, width)
-        each = task_memory(self.backend, matrix, width, edge)
+        edge = _choose_edge(job, matrix, triangle, width, fused)
+        each = task_memory(self.backend, matrix, width, edge, fused)
         threads = self.backend.thread_count() if self.kernel.threaded else 1
         self._threads = max(1, min(threads, job.budget // (2 * each)))
         #: What is left of the job beside the tiles in the making.
@@ -60,13 +71,16 @@ class Tiling:
 
         height, breadth = matrix.shape
         self.row_spans = self.column_spans = spans(breadth, edge, EDGE_STEP)
-        if not triangle:  # against few columns, taller tiles keep the cost of Python low
+        if fused:
+            self.row_spans = spans(height, edge, EDGE_STEP)
+        elif not triangle:  # against few columns, taller tiles keep the cost of Python low
             others = matrix.entries_per_row + width
             tallest = int(edge * (edge + others) / (min(edge, breadth) + others))
             self.row_spans = spans(height, tallest, EDGE_STEP)
         self.tile_shape = length(self.row_spans[0]), length(self.column_spans[0])
         rows, columns = len(self.row_spans), len(self.column_spans)
-        prompt = int(_TASK_WORK / (math.prod(self.tile_shape) * (matrix.cost + 4 * width)))
+        tile_work = math.prod(self.tile_shape) * (matrix.cost + 4 * width)
+        prompt = int(_TASK_WORK * self.backend.speed / tile_work)
         balanced = max(4, rows * columns // 256)
         longest = max(1, min(_LONGEST_STRIP, prompt, balanced))
         self.strips = Strips(rows, columns, longest, triangle=triangle)
@@ -111,6 +125,13 @@ class Tiling:
             if home is not None and tile is not home:
                 home[...] = tile
             yield across, tile if home is None else home
+
+    def sides(self, strip: Strip) -> Iterator[tuple[slice, Any, Any, Distance]]:
+        """For each fused tile of a strip: its columns, and what the back end makes it from."""
+        left, distance = self._row(strip.row), self.kernel.distance
+        assert distance is not None
+        for column in strip.columns:
+            yield self.column_spans[column], left, self._column(column), distance
 
     def _row(self, row: int) -> Any:
         if self.triangle:

@@ -55,7 +55,7 @@ class CentredRows:
 
             return map_rows(job, rows, compute, width, dtype, sparse=True)
 
-        def fill(span: slice, out: Array) -> bool:
+        def fill(span: slice, out: Array) -> Array:
             is_finite = backend.shifted_product(rows.block(span), self.mean, vectors, out)
             if self.weights is not None:
                 out[...] = self._weigh(span, out)
@@ -68,7 +68,9 @@ class CentredRows:
         backend, scores = self.rows.backend, self._operand(scores)
         if not self.rows.stays_sparse:
             return self._sum(
-                job, lambda span: self.block(span).T @ scores[span, :], scores.shape[1]
+                job,
+                lambda span: backend.scatter(self.block(span), scores[span, :]),
+                scores.shape[1],
             )
         scores = self._weigh(slice(0, self.rows.count), scores)
         if backend.xp.any(self.mean != 0):  # centring the scores does the same, and keeps sparsity
@@ -86,7 +88,7 @@ class CentredRows:
 
         def of_dense_block(span: slice) -> Array:
             block = self.block(span)
-            return block.T @ (block @ vectors)
+            return backend.scatter(block, block @ vectors)
 
         if not self.rows.stays_sparse:
             return self._sum(job, of_dense_block, width)

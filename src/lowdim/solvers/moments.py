@@ -6,6 +6,7 @@ and keeps the digits that a large common offset would take.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from lowdim.backends import Array, Precision, backend_of
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
+from lowdim.blocks.watch import watching
 
 
 class Summary(Protocol):
@@ -100,14 +102,15 @@ def column_moments(
 
     def of_block(span: slice) -> ColumnMoments:
         block = rows.block(span, sparse=sparse)
-        if weights is not None and not sparse and not backend.all_finite(block):
-            rows.refuse_non_finite(span, allow_nan=allow_nan)
+        if weights is not None and not sparse:
+            require(backend.finiteness(block), span)
         *mean, squares = backend.column_moments(block, None if weights is None else weights[span])
         return ColumnMoments(Mean(*mean), squares)
 
     entries = rows.entries_per_row if sparse else rows.width
     blocks = job.blocks(rows.count, 48 * entries, at_least=int(128 * rows.width / entries))
-    moments = summarise(job, "column moments", of_block, blocks, 96 * rows.width)
+    with watching(backend, partial(rows.refuse_non_finite, allow_nan=allow_nan)) as require:
+        moments = summarise(job, "column moments", of_block, blocks, 96 * rows.width)
     has_gaps = weights is None and bool(xp.any(moments.mean.weight < rows.count))
     if has_gaps or not backend.all_finite(moments.squares):
         rows.refuse_non_finite(allow_nan=allow_nan)
@@ -134,7 +137,7 @@ def _block_mean(block: Array, weights: Array | None) -> Mean:
         low, high = xp.minimum(first, middle), xp.maximum(first, middle)
         origin = backend.cast(xp.maximum(low, xp.minimum(high, last)))
         return Mean(ones * count, origin, backend.shifted_sums(block, origin) / count)
-    origin = backend.copy(backend.cast(block[int(xp.argmax(weights)), :]))
+    origin = backend.cast(backend.take_rows(block, xp.argmax(weights, keepdims=True))[0, :])
     weight, offset = ones * xp.sum(weights), 0 * ones
     for _ in range(2):  # the second time about the mean, in case that row is an outlier
         origin = origin + offset
@@ -201,13 +204,19 @@ class Factor:
     root: Array
 
     @classmethod
-    def of(cls, rows: Rows, span: slice, weights: Array | None) -> "Factor":
+    def of(cls, rows: Rows, span: slice, weights: Array | None) -> tuple["Factor", Array]:
+        """Also the rows' finiteness. LAPACK may hang on other values, so it gets zeros for them."""
         weights = None if weights is None else weights[span]
         mean, centred = _centred_block(rows.block(span), weights, "float64")
-        if not rows.backend.all_finite(centred):
-            rows.refuse_overflow(span)
+        is_finite = rows.backend.finiteness(centred)
+        if rows.backend.is_asynchronous or not is_finite:
+            centred = rows.backend.xp.where(is_finite, centred, 0.0)
+            mean = Mean(
+                *(rows.backend.xp.where(is_finite, part, 0.0) for part in vars(mean).values())
+            )
         # A short block goes into the merge's factorisation as it is.
-        return cls(mean, centred if centred.shape[0] <= 2 * rows.width else _compress(centred))
+        root = centred if centred.shape[0] <= 2 * rows.width else _compress(centred)
+        return cls(mean, root), is_finite
 
     def merge(self, other: "Factor") -> "Factor":
         mean, link = self.mean.merge(other.mean)

@@ -22,7 +22,7 @@ class RitzPairs:
         #: Coordinates in the basis of the measured pairs.
         self.watched = self._coordinates[:, : values.shape[0]]
         #: Their eigenvalues, kept positive.
-        self.shifts = xp.clip(values, min=floor or 1.0)
+        self.shifts = backend.at_least(values, floor or 1.0)
         vectors = backend.matmul(space.basis, self.watched)
         self._residuals = backend.matmul(space.images, self.watched / unit)
         self._residuals -= vectors * (values / unit)

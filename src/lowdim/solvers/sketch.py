@@ -56,8 +56,7 @@ class Sketch:
 
     def precondition(self, vectors: Array, shifts: Array) -> Array:
         """|I - sketch / shift|^-1 on each column, with its own shift."""
-        xp = self.backend.xp
         lengths = self.backend.column_norms(vectors)
-        gaps = xp.clip(xp.abs(1 - self.values[:, None] / shifts[None, :]), min=_LEAST_GAP)
+        gaps = self.backend.at_least(abs(1 - self.values[:, None] / shifts[None, :]), _LEAST_GAP)
         coordinates = self.coordinates(vectors * self.backend.reciprocal(lengths))
         return vectors + self.combine(coordinates * (1 / gaps - 1)) * lengths

@@ -36,7 +36,7 @@ class Spectrum:
 
     def warn_unless_met(self, tol: float) -> None:
         if not self.meets(tol):
-            scale = self.backend.xp.clip(self.backend.xp.abs(self.values), min=self.zero_level)
+            scale = self.backend.at_least(self.backend.xp.abs(self.values), self.zero_level)
             worst = self.backend.peak(
                 (self.residuals + self.floor) * self.backend.reciprocal(scale)
             )
@@ -68,7 +68,7 @@ class Spectrum:
 
 def allowed_residuals(backend: Backend, values: Array, tol: float, floor: float) -> Array:
     """Within `tol` with the floor and the result's rounding counted in, or else at the floor."""
-    return backend.xp.clip(0.95 * tol * backend.xp.abs(values) - floor, min=floor)
+    return backend.at_least(0.95 * tol * backend.xp.abs(values) - floor, floor)
 
 
 def dense_memory(size: int) -> int:

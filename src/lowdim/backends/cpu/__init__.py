@@ -1,5 +1,1 @@
-"""NumPy with Numba kernels."""
-
-from lowdim.backends.cpu.backend import CpuBackend
-
-__all__ = ["CpuBackend"]
+"""NumPy, with and without Numba kernels."""

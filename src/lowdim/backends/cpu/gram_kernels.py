@@ -3,6 +3,9 @@
 Their portable twins in `Backend` state what each computes.
 """
 
+import numba
+
+from lowdim.backends import formulas
 from lowdim.backends.cpu.exponential import exp_less
 from lowdim.backends.cpu.jit import kernel
 from lowdim.backends.cpu.lanes import (
@@ -24,10 +27,14 @@ BLOCK_BYTES = 32
 # Terms in one running sum: after a large term, each further one is rounded at that size.
 _RUN = 132
 
+formula = formulas.compiled(
+    numba.njit(inline="always"), real=float, exp_less=exp_less, at_most=at_most, with_sign=with_sign
+)
+
 
 @kernel("in2 in2 out2 bool bool real real")
 def distance_tile(
-    left: Array, right: Array, out: Array, absolute: bool, decay: bool, gamma: float, offset: float
+    left: Array, right: Array, out: Array, absolute: bool, decays: bool, gamma: float, offset: float
 ) -> None:
     """Four rows by one vector at a time. `left` and `right` are features by rows, padded."""
     zero = zeros(out, ROW_BYTES)
@@ -40,18 +47,19 @@ def distance_tile(
             # A loop each: with the test inside, LLVM computes both sums.
             for feature in range(left.shape[0] if absolute else 0):
                 y = load(zero, right, feature, j, step)
-                s0 = s0 + with_sign(y - entry(left, feature, i), 1.0)
-                s1 = s1 + with_sign(y - entry(left, feature, i + 1), 1.0)
-                s2 = s2 + with_sign(y - entry(left, feature, i + 2), 1.0)
-                s3 = s3 + with_sign(y - entry(left, feature, i + 3), 1.0)
+                s0 = formula.add_absolute(s0, y - entry(left, feature, i))
+                s1 = formula.add_absolute(s1, y - entry(left, feature, i + 1))
+                s2 = formula.add_absolute(s2, y - entry(left, feature, i + 2))
+                s3 = formula.add_absolute(s3, y - entry(left, feature, i + 3))
             for feature in range(0 if absolute else left.shape[0]):
                 y = load(zero, right, feature, j, step)
-                d0, d1 = y - entry(left, feature, i), y - entry(left, feature, i + 1)
-                d2, d3 = y - entry(left, feature, i + 2), y - entry(left, feature, i + 3)
-                s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
-            if decay:
-                s0, s1 = exp_less(s0 * rate, less), exp_less(s1 * rate, less)
-                s2, s3 = exp_less(s2 * rate, less), exp_less(s3 * rate, less)
+                s0 = formula.add_square(s0, y - entry(left, feature, i))
+                s1 = formula.add_square(s1, y - entry(left, feature, i + 1))
+                s2 = formula.add_square(s2, y - entry(left, feature, i + 2))
+                s3 = formula.add_square(s3, y - entry(left, feature, i + 3))
+            if decays:
+                s0, s1 = formula.decay(s0, rate, less), formula.decay(s1, rate, less)
+                s2, s3 = formula.decay(s2, rate, less), formula.decay(s3, rate, less)
             # Rows past the end land on the last row, and are overwritten by it.
             store(s3, out, min(i + 3, height - 1), j, width - j)
             store(s2, out, min(i + 2, height - 1), j, width - j)
@@ -70,20 +78,18 @@ def exp_tile(
         row_term = row_terms[i]
         for j in range(0, width, lane_count(zero)):
             terms = load(zero, column_terms, 0, j, width - j) + row_term
-            exponent = load(zero, tile, i, j, width - j) * scale - terms
-            store(exp_less(at_most(exponent, 0.0), less), tile, i, j, width - j)
+            inner = load(zero, tile, i, j, width - j)
+            store(formula.expanded_decay(inner, scale, terms, less), tile, i, j, width - j)
 
 
 @kernel("out2 real real")
 def tanh_tile(tile: Array, gamma: float, coef0: float) -> None:
-    """|tanh x| = -m / (2 + m), with m = expm1(-2 |x|)."""
     zero = zeros(tile, ROW_BYTES)
     height, width = tile.shape
     for i in range(height):
         for j in range(0, width, lane_count(zero)):
-            x = load(zero, tile, i, j, width - j) * gamma + coef0
-            m = exp_less(with_sign(x + x, -1.0), zero + 1.0)
-            store(with_sign(m / (m + 2.0), x), tile, i, j, width - j)
+            inner = load(zero, tile, i, j, width - j)
+            store(formula.sigmoid(inner, gamma, coef0, zero + 1.0), tile, i, j, width - j)
 
 
 @kernel("out2 real real int")
@@ -92,11 +98,8 @@ def power_tile(tile: Array, gamma: float, coef0: float, degree: int) -> None:
     height, width = tile.shape
     for i in range(height):
         for j in range(0, width, lane_count(zero)):
-            base = load(zero, tile, i, j, width - j) * gamma + coef0
-            power = zero + 1.0
-            for _ in range(degree):
-                power = power * base
-            store(power, tile, i, j, width - j)
+            inner = load(zero, tile, i, j, width - j)
+            store(formula.power(inner, gamma, coef0, degree, zero + 1.0), tile, i, j, width - j)
 
 
 @kernel("in2 out2")
@@ -106,7 +109,7 @@ def square_tile(distances: Array, out: Array) -> None:
     for i in range(height):
         for j in range(0, width, lane_count(zero)):
             distance = load(zero, distances, i, j, width - j)
-            store(distance * distance * -0.5, out, i, j, width - j)
+            store(formula.halved_square(distance), out, i, j, width - j)
 
 
 @kernel("in2 out2")

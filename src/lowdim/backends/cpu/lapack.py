@@ -17,6 +17,7 @@ from lowdim.backends.precision import Array
 _LARGE_MATRIX = 900**2
 # By function, the rows * columns * shorter side that take two cores about two seconds.
 _SLOW_CALL = {"eigh": 2800**3, "svd": 1700**3, "qr": 3000**3, "solve": 5500**3, "inv": 3800**3}
+_SLOW_CALL["cholesky"] = 7000**3
 
 _CHILD = """
 import pickle, sys

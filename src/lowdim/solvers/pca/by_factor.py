@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lowdim.blocks.watch import watching
 from lowdim.solvers.moments import (
     ColumnMoments,
     Factor,
@@ -24,9 +25,13 @@ def extend(problem: Problem, earlier: Scatter | Factor | None) -> Axes:
     job = problem.job.reserve(96 * height * width, purpose, "pass all rows to fit, as a memory map")
 
     def of_block(span: slice) -> Factor:
-        return Factor.of(rows, span, problem.weights)
+        factor, is_finite = Factor.of(rows, span, problem.weights)
+        require(is_finite, span)
+        return factor
 
-    factor = summarise(job, "factoring", of_block, job.blocks(rows.count, 32 * width, 8 * width))
+    blocks = job.blocks(rows.count, 32 * width, 8 * width)
+    with watching(job.backend, rows.refuse_overflow) as require:
+        factor = summarise(job, "factoring", of_block, blocks)
     if isinstance(earlier, Scatter):
         earlier = Factor(earlier.mean, root_of(earlier.matrix()))
     return axes_of_factor(problem, earlier.merge(factor) if earlier else factor, passes=1)

@@ -48,7 +48,7 @@ class LinearModel:
 
     def _squared_distances(self, job: Job, rows: Rows, within: Array, across: float) -> Array:
         """sum(within * scores^2) + across * |row - its projection|^2, for each row."""
-        xp, projection = self.backend.xp, self._projection(whiten=False)
+        backend, projection = self.backend, self._projection(whiten=False)
         centred = CentredRows(rows, self.mean, "float64")
 
         def compute(span: slice) -> Array:
@@ -57,7 +57,7 @@ class LinearModel:
             total = (scores * scores) @ within
             if across:  # from the residual itself: a difference of squared lengths would cancel
                 block -= scores @ projection.T
-                total += across * xp.vecdot(block, block)
+                total += across * backend.row_squares(block)
             return total[:, None]
 
         return map_rows(job, rows, compute, 1, "float64")[:, 0]
@@ -70,7 +70,7 @@ class LinearModel:
 
     @property
     def _modelled_variances(self) -> Array:
-        return self.backend.xp.clip(self.variances, min=self.noise)
+        return self.backend.at_least(self.variances, self.noise)
 
     @property
     def _is_singular(self) -> bool:

@@ -1,0 +1,160 @@
+"""NumPy with the portable kernels: its containers, threads and LAPACK."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from lowdim.backends import host, threads
+from lowdim.backends.arrays import Item, Result
+from lowdim.backends.cpu import lapack
+from lowdim.backends.portable import Backend
+from lowdim.backends.precision import Array, Precision
+
+# Multiply-adds in one thread's piece of a tall matrix product.
+_PIECE_WORK = 8_000_000
+
+
+class NumpyBackend(Backend):
+    is_asynchronous = False
+    tile_edge = 528  # a multiple of the kernels' steps, and far from a power of two
+
+    def __init__(self) -> None:
+        super().__init__(np, "cpu")
+
+    def adopt(self, data: Any, name: str) -> Array:
+        return host.as_numeric(data, name)
+
+    def precision_of(self, array: Array) -> Precision:
+        return "float32" if array.dtype.type is np.float32 else "float64"
+
+    def upload(self, array: Array, *, again: bool = False) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def cast(self, array: Array, dtype: str = "float64") -> Array:
+        return array.astype(dtype, copy=False)
+
+    def is_writable_float(self, data: Any) -> bool:
+        is_array = isinstance(data, np.ndarray) and not np.ma.isMaskedArray(data)
+        return is_array and data.flags.writeable and super().is_writable_float(data)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def take_rows(self, array: Array, index: Array) -> Array:
+        return array[index]  # `take` would first copy all of a strided array
+
+    def accumulate(self, total: Array, part: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.add(total, part, out=total)
+
+    def column_norms(self, array: Array) -> Array:
+        return np.sqrt(np.einsum("ij,ij->j", array, array))
+
+    def row_squares(self, array: Array) -> Array:
+        return (array * array).sum(axis=1) if host.is_sparse(array) else np.vecdot(array, array)
+
+    def at_least(self, values: Array, bound: float) -> Array:
+        return np.maximum(values, bound)
+
+    def magnitude(self, array: Array) -> Array:
+        return max(array.max(), -array.min())
+
+    def thread_count(self) -> int:
+        return threads.thread_count()
+
+    def machine_share(self) -> float:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(1.0, self.thread_count() / (cores or 1))
+
+    def parallel(self) -> AbstractContextManager[object]:
+        return threads.pool()
+
+    def map(
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        collect: Callable[[Result], object],
+        in_flight: int,
+    ) -> None:
+        if in_flight > 1 and self.thread_count() > 1:
+            threads.map_in_order(work, items, collect, in_flight)
+        else:
+            super().map(work, items, collect, in_flight)
+
+    def _by_pieces(
+        self,
+        work: Callable[[slice], Result],
+        collect: Callable[[Result], object],
+        height: int,
+        work_per_row: int,
+    ) -> None:
+        rows = max(256, _PIECE_WORK // max(work_per_row, 1))
+        pieces = [slice(start, start + rows) for start in range(0, height, rows)]
+        self.map(work, pieces, collect, min(len(pieces), 2 * self.thread_count()))
+
+    def matmul(self, tall: Array, small: Array) -> Array:
+        small = np.ascontiguousarray(small)
+        if len(tall) * small.size <= _PIECE_WORK:
+            return tall @ small
+        out = np.empty((len(tall), small.shape[1]), tall.dtype)
+        self._by_pieces(
+            lambda rows: np.matmul(tall[rows], small, out=out[rows]), id, len(tall), small.size
+        )
+        return out
+
+    def inner(self, left: Array, right: Array) -> Array:
+        if left.size * right.shape[1] <= _PIECE_WORK:
+            return left.T @ right
+        total = np.zeros((left.shape[1], right.shape[1]))
+        self._by_pieces(
+            lambda rows: left[rows].T @ right[rows], total.__iadd__, len(left), total.size
+        )
+        return total.astype(left.dtype, copy=False)
+
+    def eigh(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
+        size = len(matrix)
+        if count and 4 * count < size:
+            values, vectors = lapack.call(
+                scipy.linalg.eigh,
+                matrix,
+                subset_by_index=(size - count, size - 1),
+                check_finite=False,
+            )
+            if len(values) == count:  # LAPACK returns too few from a tight cluster
+                return values[::-1].copy(), vectors[:, ::-1].copy()
+        values, vectors = self.lapack("eigh", matrix)
+        return values[::-1][:count].copy(), vectors[:, ::-1][:, :count].copy()
+
+    def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
+        return lapack.call(getattr(np.linalg, name), *arrays, **options)
+
+    def triangular_factor(self, tall: Array) -> Array:
+        return self.lapack("qr", tall, mode="r")
+
+    def pack(self, block: Array) -> Array:
+        return super().pack(block.toarray() if host.is_sparse(block) else block)
+
+    def inner_tile(self, left: Array, right: Array, out: Array) -> None:
+        if host.is_sparse(left):
+            out[...] = (left @ right.T).toarray()
+        else:
+            with np.errstate(all="ignore"):
+                np.matmul(left, right.T, out=out)
+
+    def scatter(self, block: Array, other: Array | None = None) -> Array:
+        if other is not None or block.size * block.shape[1] < 100 * _PIECE_WORK:
+            return super().scatter(block, other)
+        with threads.blas_threads():
+            return super().scatter(block)
+
+    def column_moments(self, block: Array, weights: Array | None) -> tuple[Array, ...]:
+        if host.is_sparse(block):
+            return host.sparse_column_moments(block, weights)
+        return super().column_moments(block, weights)

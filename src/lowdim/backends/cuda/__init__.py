@@ -1,0 +1,1 @@
+"""CuPy and PyTorch on a GPU, with Numba CUDA kernels. Each is imported on first use."""

@@ -1,0 +1,95 @@
+"""A GPU with the portable kernels: its sizes, its memory, and sums that keep their digits."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from lowdim.backends.arrays import Item, Result, transferable
+from lowdim.backends.cpu.plain import NumpyBackend
+from lowdim.backends.cuda.runtime import Runtime
+from lowdim.backends.portable import Backend
+from lowdim.backends.precision import Array
+
+# Terms that one float32 matrix product may add up.
+_RUN = 2048
+# cuSOLVER's eigh fails near 25,000 rows, and its other routines count in 32 bits.
+_MOST_SOLVER_ENTRIES = 20_000**2
+
+
+class GpuBackend(Backend):
+    tile_edge = 8192
+    block_bytes = 2**30
+    speed = 100
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime.xp, runtime.device)
+        self.runtime = runtime
+
+    def activate(self) -> AbstractContextManager[object]:
+        return self.runtime.activate()
+
+    def free_memory(self) -> int:
+        return self.runtime.free_memory()
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        """Each library has its own class, and cuBLAS, cuSOLVER and the driver only a text."""
+        text = f"{type(error).__name__} {error}".lower().replace("_", "").replace(" ", "")
+        return any(sign in text for sign in ("outofmemory", "allocfailed"))
+
+    def upload(self, array: Array, *, again: bool = False) -> Array:
+        return self.runtime.upload(array, transferable(array.dtype), again)
+
+    def map(
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        collect: Callable[[Result], object],
+        in_flight: int,
+    ) -> None:
+        """Stays two items ahead of the GPU: it never idles, and Ctrl-C and progress are prompt."""
+        marks = []
+        for item in items:
+            collect(work(item))
+            marks.append(self.runtime.mark())
+            if len(marks) > 2:
+                marks.pop(0).synchronize()
+
+    def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
+        if np.prod(arrays[0].shape) <= _MOST_SOLVER_ENTRIES:
+            return super().lapack(name, *arrays, **options)
+        result = NumpyBackend().lapack(name, *map(self.to_host, arrays), **options)
+        return tuple(map(self.upload, result)) if isinstance(result, tuple) else self.upload(result)
+
+    def pack(self, block: Array) -> Array:
+        packed = self.empty(block.T.shape, self.precision_of(block))
+        packed[...] = block.T  # a copy would keep the order in memory
+        return packed
+
+    def _runs(self, block: Array, length: int) -> tuple[Array, Array]:
+        """The rows as a stack of runs, and those that are left over."""
+        whole = block.shape[0] // length * length
+        stack = self.xp.reshape(block[:whole, :], (whole // length, length, block.shape[1]))
+        return stack, block[whole:, :] if whole < block.shape[0] else block[:0, :]
+
+    def scatter(self, block: Array, other: Array | None = None) -> Array:
+        other = block if other is None else other
+        length = max(_RUN, 4 * min(block.shape[1], other.shape[1]))
+        if self.precision_of(block) == "float64" or block.shape[0] < 2 * length:
+            return block.T @ other
+        (left, left_rest), (right, right_rest) = (self._runs(x, length) for x in (block, other))
+        total = self.xp.sum(left.mT @ right, axis=0, dtype=self.xp.float64)
+        return self.accumulate(total, left_rest.T @ right_rest)
+
+    def inner(self, left: Array, right: Array) -> Array:
+        return self.cast(self.scatter(left, right), self.precision_of(left))
+
+    def shifted_sums(self, block: Array, origin: Array) -> Array:
+        """Sums of float32 values are exact enough in float64 without the shift, and its copy."""
+        xp = self.xp
+        if self.precision_of(block) == "float64" or block.shape[0] < _RUN:
+            return super().shifted_sums(block, origin)
+        stack, rest = self._runs(block, _RUN)
+        runs = xp.sum(stack, axis=1, dtype=xp.float64) - _RUN * origin
+        return self.column_sums(runs) + super().shifted_sums(rest, origin)

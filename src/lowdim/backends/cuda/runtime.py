@@ -1,0 +1,188 @@
+"""The calls that only a real GPU answers: devices, streams, memory, compiling and launching."""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from lowdim.backends.cuda.uploader import Uploader
+from lowdim.backends.cuda.variants import Variant
+from lowdim.backends.precision import Array
+
+# Numba warns of smaller grids. The blocks that fill one up have nothing to do.
+_SMALLEST_GRID = 128
+
+
+class Runtime(ABC):
+    """One GPU, as one array library drives it."""
+
+    xp: Any
+    device: Any
+    index: int
+
+    @abstractmethod
+    def __init__(self, index: int) -> None: ...
+
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def activate(self) -> AbstractContextManager[object]:
+        """Makes the GPU current, and has matrix products keep all the digits of float32."""
+
+    @abstractmethod
+    def free_memory(self) -> int:
+        """Bytes, with those that the library holds for reuse."""
+
+    @abstractmethod
+    def stream(self) -> int:
+        """The address of the library's current stream."""
+
+    @abstractmethod
+    def mark(self) -> Any:
+        """An event, whose `synchronize` waits for all that is queued on that stream by now."""
+
+    @abstractmethod
+    def upload(self, array: Array, dtype: np.dtype[Any], again: bool) -> Array: ...
+
+    def compile(self, variant: Variant) -> Any:
+        from numba import cuda
+
+        from lowdim.backends.cuda.kernels import specialise
+
+        function, signature, fastmath = specialise(variant)
+        options = {"fastmath": fastmath, "lto": False}
+        try:
+            return cuda.jit(signature, cache=True, **options)(function)
+        except (RuntimeError, OSError):  # nowhere to write the cache
+            return cuda.jit(signature, **options)(function)
+
+    def launch(
+        self, kernel: Any, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any
+    ) -> None:
+        from numba import cuda
+
+        grid = (max(grid[0], -(-_SMALLEST_GRID // math.prod(grid[1:]))), *grid[1:])
+        # The arrays were made on the same stream, so there is nothing to wait for.
+        views = [
+            value if np.isscalar(value) else cuda.as_cuda_array(value, sync=False)
+            for value in arguments
+        ]
+        kernel[grid, block, cuda.external_stream(self.stream())](*views)
+
+
+class _Setting:
+    """Holds a process-wide setting at `value`. The last user to leave restores it."""
+
+    def __init__(self, read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+        self._read, self._write, self._value = read, write, value
+        self._lock, self._users, self._saved = threading.Lock(), 0, value
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._saved = self._read()
+                self._write(self._value)
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._write(self._saved)
+
+
+# By library: TensorFloat-32 keeps 10 bits, and users turn it on for their networks.
+_FULL_FLOAT32: dict[str, _Setting] = {}
+
+
+class CupyRuntime(Runtime):
+    def __init__(self, index: int) -> None:
+        self._cupy = cupy = import_module("cupy")
+        self.xp = import_module("array_api_compat.cupy")
+        self.device, self.index = cupy.cuda.Device(index), index
+        self._local = threading.local()
+        core = cupy._core
+        setting = _Setting(
+            lambda: core.get_compute_type(np.float32),
+            lambda kind: core.set_compute_type(np.float32, kind),
+            core._routines_linalg.COMPUTE_TYPE_DEFAULT,
+        )
+        self._full_float32 = _FULL_FLOAT32.setdefault("cupy", setting)
+
+    def name(self) -> str:
+        return self._cupy.cuda.runtime.getDeviceProperties(self.index)["name"].decode()
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        # cuSOLVER's failures are otherwise silent.
+        loud = import_module("cupyx").errstate(linalg="raise")
+        with self._cupy.cuda.Device(self.index), loud, self._full_float32:
+            if getattr(self._local, "uploader", None):
+                yield
+                return
+            self._local.uploader = uploader = Uploader(self._cupy)
+            try:
+                yield
+            finally:
+                self._local.uploader = None
+                uploader.close()
+
+    def free_memory(self) -> int:
+        with self.activate():
+            pool = self._cupy.get_default_memory_pool()
+            free = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def stream(self) -> int:
+        return self._cupy.cuda.get_current_stream().ptr
+
+    def mark(self) -> Any:
+        return self._cupy.cuda.get_current_stream().record()
+
+    def upload(self, array: Array, dtype: np.dtype[Any], again: bool) -> Array:
+        with self.activate():
+            return self._local.uploader.upload(array, dtype, again)
+
+
+class TorchRuntime(Runtime):
+    def __init__(self, index: int) -> None:
+        self._torch = torch = import_module("torch")
+        self.xp = import_module("array_api_compat.torch")
+        self.device, self.index = torch.device("cuda", index), index
+        products = torch.backends.cuda.matmul
+        is_recent = hasattr(products, "fp32_precision")  # from 2.9, where the other name may raise
+        name, value = ("fp32_precision", "ieee") if is_recent else ("allow_tf32", False)
+        setting = _Setting(
+            lambda: getattr(products, name), lambda new: setattr(products, name, new), value
+        )
+        self._full_float32 = _FULL_FLOAT32.setdefault("torch", setting)
+
+    def name(self) -> str:
+        return self._torch.cuda.get_device_name(self.index)
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        torch = self._torch
+        with torch.cuda.device(self.index), self._full_float32:  # noqa: SIM117
+            with torch.autocast("cuda", enabled=False):
+                yield
+
+    def free_memory(self) -> int:
+        cuda, index = self._torch.cuda, self.index
+        cached = cuda.memory_reserved(index) - cuda.memory_allocated(index)
+        return cuda.mem_get_info(index)[0] + cached
+
+    def stream(self) -> int:
+        return self._torch.cuda.current_stream(self.index).cuda_stream
+
+    def mark(self) -> Any:
+        return self._torch.cuda.current_stream(self.index).record_event()
+
+    def upload(self, array: Array, dtype: np.dtype[Any], again: bool) -> Array:
+        return self._torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(self.device)

@@ -1,0 +1,97 @@
+"""Running a call where it should compute, which may not be where its input and its model live."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lowdim.backends import CPU, Array, Backend, Precision, backend_for, move
+from lowdim.backends.memory import format_size
+from lowdim.blocks.job import Job, MemoryLimitError, length, spans
+from lowdim.blocks.rows import Rows
+
+Result = TypeVar("Result")
+
+_MOST_ATTEMPTS = 6
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An estimator's parameters of the same names."""
+
+    device: str | None = None
+    memory_limit: int | str | None = None
+    verbose: bool = False
+
+    def run(
+        self, rows: Rows, work: Callable[[Job, Rows], Result], *, repeatable: bool = True
+    ) -> Result:
+        """If the device runs out of memory, `repeatable` work starts again on half the budget."""
+        backend = backend_for(rows.home, self.device)
+        backend = CPU if rows.is_sparse else backend
+        with backend.activate():
+            job = Job.start(backend, self.memory_limit, self.verbose)
+            for _ in range(_MOST_ATTEMPTS):
+                try:
+                    return work(job, rows.on(backend))
+                except Exception as error:
+                    if not (repeatable and backend.is_out_of_memory(error)):
+                        raise
+                # Out here the error is gone, and with it the arrays that its frames held.
+                job = job.halved()
+        raise MemoryLimitError(
+            f"{backend} ran out of memory, also with a budget of {format_size(2 * job.limit)}. "
+            "Free some of its memory, or keep the data on the host and pass device='cuda'."
+        )
+
+
+def held(job: Job, rows: Rows) -> tuple[Job, Rows]:
+    """For work of several passes: rows that take a small part of the budget move only once."""
+    size = rows.bytes_to_move
+    if not 0 < size < job.budget / 4:
+        return job, rows
+    return job.reserve(size, "The rows"), replace(rows, moved=move(rows.data, job.backend))
+
+
+def relocate(value: Any, backend: Backend) -> Any:
+    """`value` with its arrays of numbers on `backend`, also inside tuples and data classes."""
+    if isinstance(value, Rows):
+        return value.on(backend)
+    if isinstance(value, tuple):
+        return tuple(relocate(item, backend) for item in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        parts = {part.name: relocate(getattr(value, part.name), backend) for part in fields(value)}
+        return replace(value, **parts)
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":
+        return value
+    return move(value, backend) if hasattr(value, "__dlpack__") else value
+
+
+def brought_home(job: Job, rows: Rows, width: int, compute: Callable[[Job, Rows], Array]) -> Array:
+    """The result of `compute`, `width` numbers for each row, on the back end that holds the rows.
+
+    From another device it comes in batches, so that it too may be larger than that device.
+    """
+    home, size = rows.home, 16 * max(width, 1)
+    if job.backend in (home, CPU):
+        return move(compute(job, rows), home)
+    batches, out = spans(rows.count, job.budget // (2 * size)), None
+    job = job.reserve(size * length(batches[0]), "A batch of results")
+    for span in batches:
+        part = move(compute(job, rows.part(span)), home)
+        if len(batches) == 1:
+            return part
+        with home.activate():
+            if out is None:
+                out = _like(home, part, rows.count)
+            out[span, ...] = part
+    return out
+
+
+def _like(backend: Backend, part: Array, count: int) -> Array:
+    dtype: Precision = backend.precision_of(part)
+    Job.start(backend).check_output(
+        count * int(np.prod(part.shape[1:])), dtype, "transform them in batches"
+    )
+    return backend.xp.empty((count, *part.shape[1:]), dtype=part.dtype, device=backend.device)
