@@ -12,7 +12,7 @@ ROUNDS = 3
 # Idle BLAS threads spin for a while, and would slow whichever contender came next.
 SETTLE_SECONDS = 0.15
 FASHION_FOLDER = Path("/usr/share/datasets/fashion-mnist")
-RECORDS = pytest.StashKey[list]()
+RECORDS, NOTES = pytest.StashKey[list](), pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
@@ -63,8 +63,18 @@ def compare(benchmark, request):
     return run
 
 
+@pytest.fixture
+def note(request):
+    """For figures that are not a time beside a peer's."""
+    return lambda **figures: request.config.stash.setdefault(NOTES, []).append(
+        (request.node.name, figures)
+    )
+
+
 def pytest_terminal_summary(terminalreporter, config):
     write = terminalreporter.write_line
+    for work, figures in config.stash.get(NOTES, []):
+        write(f"{work.removeprefix('test_')}: {figures}")
     for work, records in config.stash.get(RECORDS, []):
         write(work.removeprefix("test_"))
         for name, record in records.items():

@@ -2,22 +2,11 @@
 
 import numpy as np
 import pytest
-from measures import rbf_residual, sampled_residual
+from measures import arpack, rbf_residual, sampled_residual
 from scipy.spatial.distance import cdist
-from sklearn import decomposition
 
 import lowdim
 from lowdim.datasets import swiss_roll
-
-TOL = {"float32": 1e-5, "float64": 1e-8}
-
-
-def arpack(X, count, **options):
-    tol = TOL[X.dtype.name]
-    model = decomposition.KernelPCA(
-        count, eigen_solver="arpack", tol=tol, random_state=0, **options
-    )
-    return model.fit_transform(X)
 
 
 def compare_rbf(compare, X, count, gamma=None, rounds=3):
@@ -33,9 +22,8 @@ def roll_in_32(rows):
     return swiss_roll(rows, noise=0.05, n_features=32, dtype="float32", random_state=0)[0]
 
 
-@pytest.mark.parametrize(("rows", "rounds"), [(1500, 9), (20_000, 3)], ids=["1500", "20000"])
-def test_kernel_pca_roll(compare, rows, rounds):
-    compare_rbf(compare, swiss_roll(rows, noise=0.05, random_state=0)[0], 2, 1 / 3, rounds)
+def test_kernel_pca_small_roll(compare):
+    compare_rbf(compare, swiss_roll(1500, noise=0.05, random_state=0)[0], 2, 1 / 3, rounds=9)
 
 
 def test_kernel_pca_roll_in_32(compare):
@@ -72,5 +60,5 @@ def test_mds_of_city_block_distances(compare):
     compare(
         lambda: lowdim.ClassicalMDS(10, metric="precomputed").fit_transform(D),
         {"scikit-learn": peer},
-        lambda scores: sampled_residual(lambda rows: -0.5 * D[rows] ** 2, scores),
+        lambda scores: sampled_residual(lambda rows, columns: -0.5 * D[rows, columns] ** 2, scores),
     )

@@ -91,6 +91,12 @@ class Arrays:
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 
+    def transposed(self, array: Array) -> Array:
+        """A copy with rows that are contiguous. `copy` may keep the order in memory."""
+        result = self.xp.empty(array.T.shape, dtype=array.dtype, device=self.device)
+        result[...] = array.T
+        return result
+
     def zeros(self, shape: int | tuple[int, ...], dtype: Precision = "float64") -> Array:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
 
@@ -223,6 +229,9 @@ class Arrays:
                 raise
             return None
         return root if self.all_finite(root) else None
+
+    def triangular_inverse(self, lower: Array) -> Array:
+        return self.lapack("inv", lower)
 
     def triangular_factor(self, tall: Array) -> Array:
         """R of a QR decomposition."""

@@ -22,10 +22,6 @@ class Distance:
     offset: float = 0.0
     squared: bool = False
 
-    @property
-    def at_zero(self) -> float:
-        return 0.0 if self.gamma is None else 1 - self.offset
-
 
 #: Gives a constant the working precision. A bare one would turn float32 into float64.
 real: Any = float

@@ -123,3 +123,10 @@ def cholesky_pivots(matrix: Array, count: int) -> Array:
     factorise = scipy.linalg.get_lapack_funcs("pstrf", (matrix,))
     _, pivots, rank, _ = factorise(matrix.T)
     return pivots[: min(count, max(rank + 1, 2))].astype(np.int64) - 1
+
+
+def independent_rows(matrix: Array, noise: float) -> tuple[Array, Array]:
+    """The rows of a positive semidefinite matrix that rise above `noise`, and L^-1 among them."""
+    root, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix, tol=noise, lower=True)
+    inverse = scipy.linalg.solve_triangular(root[:rank, :rank], np.eye(rank), lower=True)
+    return pivots[:rank].astype(np.int64) - 1, inverse

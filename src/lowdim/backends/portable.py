@@ -32,7 +32,7 @@ class Backend(Arrays):
 
     def pack(self, block: Array) -> Array:
         """Rows in the layout that `distance_tile` reads."""
-        return self.copy(block.T)
+        return self.transposed(block)
 
     def distance_tile(self, left: Array, right: Array, distance: Distance, out: Array) -> None:
         out[...] = 0.0

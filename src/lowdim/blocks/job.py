@@ -86,6 +86,10 @@ class Job:
         free = int(_SAFE_SHARE * self.backend.free_memory())
         return replace(self, limit=min(self.limit, free) // 2, limit_is_given=False)
 
+    def on(self, backend: Backend) -> "Job":
+        """The job for a step on another device, whose memory the limit is not about."""
+        return self if backend == self.backend else Job.start(backend, None, self.verbose)
+
     def quiet(self) -> "Job":
         return replace(self, verbose=False)
 

@@ -60,7 +60,7 @@ def relocate(value: Any, backend: Backend) -> Any:
         return value.on(backend)
     if isinstance(value, tuple):
         return tuple(relocate(item, backend) for item in value)
-    if is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "on_host"):
         parts = {part.name: relocate(getattr(value, part.name), backend) for part in fields(value)}
         return replace(value, **parts)
     if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":

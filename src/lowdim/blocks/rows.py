@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from lowdim.backends.choice import shares_host_memory
 from lowdim.backends.precision import ITEMSIZE, SAFE_RANGE
 from lowdim.blocks.job import Job, Selection, length, spans
 from lowdim.blocks.watch import watching
+
+Summary = TypeVar("Summary")
 
 # Below this share of stored entries, sparse products beat dense ones.
 _SPARSE_DENSITY = 0.04
@@ -52,10 +54,24 @@ class Rows:
         return math.prod(self.data.shape) * ITEMSIZE[self.dtype]
 
     def part(self, span: slice) -> Self:
+        if length(span) == self.count:
+            return self
         moved = None if self.moved is None else self.moved[span, :]
         return replace(
             self, data=self.data[span, :], moved=moved, skipped=self.skipped + span.start
         )
+
+    def taken(self, numbers: Array) -> "Rows":
+        """A copy of some rows, given their numbers on the host."""
+        return Rows(self.block(move(numbers, self.backend), sparse=self.is_sparse), self.name)
+
+    def reduce(self, job: Job, summary_of: Callable[..., Summary], *arguments: Any) -> Summary:
+        """`summary_of(job, rows, *arguments)`. Rows that are in several parts merge the parts'."""
+        return summary_of(job, self, *arguments)
+
+    @property
+    def is_out_of_core(self) -> bool:
+        return host.is_mapped(self.data)
 
     @property
     def dtype(self) -> Precision:
@@ -86,7 +102,7 @@ class Rows:
     def kept(self, *, copy: bool = True) -> Self:
         """For a model to keep: where they live, and a `copy` unless they are a file."""
         rows = self.on(self.home)
-        if not copy or host.is_mapped(self.data):
+        if not copy or self.is_out_of_core:
             return rows
         with self.home.activate():
             return replace(rows, data=self.home.copy(self.data))
@@ -129,8 +145,8 @@ class Rows:
             return backend.take_rows(data, rows)[:, columns]
         return data[backend.indices(rows)[:, None], columns[None, :]]
 
-    def first_in_order(self, index: Array) -> int:
-        """Which of the rows `index` comes first when they are sorted by their entries."""
+    def first_in_order(self, index: Array) -> tuple[list[float], int]:
+        """Of the rows `index`, the entries and the number of the one that sorts first."""
         best: tuple[list[float], int] | None = None
         for piece in spans(index.shape[0], 2**16 // self.width):
             block = self.backend.to_host(self.block(index[piece]))
@@ -138,7 +154,7 @@ class Rows:
             candidate = block[place].tolist(), int(index[piece.start + place])
             best = min(best or candidate, candidate)
         assert best is not None
-        return best[1]
+        return best
 
     def refuse_non_finite(self, within: slice | None = None, *, allow_nan: bool = False) -> None:
         """Name the first NaN or inf, if there is one.
@@ -254,19 +270,23 @@ def fill_rows(
     *,
     sparse: bool = False,
     allow_nan: bool = False,
+    row_bytes: float = 0,
+    threads: int | None = None,
 ) -> Array:
     """A result for each row. `fill(span, out)` writes a block's, and returns its finiteness."""
     job.check_output(rows.count * width, dtype, "transform them in batches")
     out = job.backend.empty((rows.count, width), dtype)
 
-    bytes_each = 16 * ((rows.entries_per_row if sparse else rows.width) + width)
+    bytes_each = row_bytes + 16 * ((rows.entries_per_row if sparse else rows.width) + width)
     with watching(job.backend, partial(rows.refuse_overflow, allow_nan=allow_nan)) as require:
 
         def work(span: slice) -> None:
             with np.errstate(all="ignore"):
                 require(fill(span, out[span, :]), span)
 
-        job.map("transforming", work, job.blocks(rows.count, bytes_each, at_least=256))
+        job.map(
+            "transforming", work, job.blocks(rows.count, bytes_each, at_least=256), threads=threads
+        )
     return out
 
 
@@ -276,7 +296,7 @@ def map_rows(
     compute: Callable[[slice], Array],
     width: int,
     dtype: Precision | None = None,
-    **options: bool,
+    **options: Any,
 ) -> Array:
     """`fill_rows` with the results of `compute(span)`."""
     backend, dtype = job.backend, dtype or rows.dtype

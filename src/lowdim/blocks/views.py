@@ -1,11 +1,11 @@
 """Tables that are computed from other arrays a block at a time, and never held."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from lowdim.backends import Array, Backend, Precision, backend_of, host
-from lowdim.blocks.job import Job, Selection
+from lowdim.blocks.job import Job, Selection, length
 from lowdim.blocks.rows import Rows, as_rows, map_rows
 
 
@@ -13,19 +13,26 @@ from lowdim.blocks.rows import Rows, as_rows, map_rows
 class CondensedRows(Rows):
     """A symmetric matrix with a zero diagonal, from its upper triangle as `pdist` lists it."""
 
+    #: The number of rows, if these are a part.
+    height: int | None = None
+
     @property
     def count(self) -> int:
-        return (1 + math.isqrt(1 + 8 * self.data.shape[0])) // 2
+        return self.height or self.width
 
     @property
     def width(self) -> int:
-        return self.count
+        return (1 + math.isqrt(1 + 8 * self.data.shape[0])) // 2
+
+    def part(self, span: slice) -> Self:
+        return replace(self, height=length(span), skipped=self.skipped + span.start)
 
     def _select(self, backend: Backend, data: Array, rows: Selection, columns: Selection) -> Array:
         if isinstance(rows, slice) and isinstance(columns, slice):
-            return backend.condensed_tile(data, self.count, rows, columns)
-        indices = backend.indices(rows), backend.indices(columns)
-        return backend.condensed_entries(data, self.count, *indices)
+            rows = slice(self.skipped + rows.start, self.skipped + rows.stop)
+            return backend.condensed_tile(data, self.width, rows, columns)
+        indices = backend.indices(rows) + self.skipped, backend.indices(columns)
+        return backend.condensed_entries(data, self.width, *indices)
 
 
 def as_distance_matrix(data: Any) -> Rows:

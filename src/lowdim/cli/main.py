@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     summary = "reduce a swiss roll by PCA, MDS and kernel PCA, and draw the results"
     demo = commands.add_parser("demo", help=summary, description=summary)
     demo.add_argument(
-        "--rows", type=_row_count, default=50_000, help="points on the roll (default: 50,000)"
+        "--rows", type=_row_count, default=1_000_000, help="points on the roll (default: 1,000,000)"
     )
     demo.add_argument(
         "-o",

@@ -1,6 +1,5 @@
 """What all estimators share: checks, and fits that either complete or change nothing."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
@@ -25,6 +24,7 @@ _SHARED_RULES = {
     "verbose": rule.BOOLEAN | rule.integer_from(0),
     "tol": rule.TOLERANCE,
     "random_state": rule.SEED,
+    "n_landmarks": rule.NONE | rule.integer_from(2),
 }
 
 
@@ -46,7 +46,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         for name, allowed in (_SHARED_RULES | self._rules).items():
             if name in parameters:
                 allowed.check(name, parameters[name])
-        start = copy.copy(self)
+        start = self._twin()
         if resume and hasattr(self, self._anchor):
             rows = start._new_rows(X)
         else:
@@ -55,7 +55,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             rows = start._training_rows(X, min_rows=1 if resume else 2)
 
         def attempt(job: Job, rows: Rows) -> tuple[Self, Result]:
-            draft, is_away = copy.copy(start), job.backend != rows.home
+            draft, is_away = start._twin(), job.backend != rows.home
             if is_away:
                 draft._relocate(job.backend)
             with job.backend.parallel():
@@ -68,6 +68,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         draft, result = start._placement().run(rows, attempt)
         self.__dict__ = draft.__dict__
         return result
+
+    def _twin(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(self.__dict__)
+        return twin
 
     def _state(self) -> list[str]:
         """The names of what fitting has set."""

@@ -4,24 +4,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from sklearn.utils.validation import check_is_fitted
-
 from lowdim.backends import Array, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import Placement
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import CondensedRows, as_distance_matrix
-from lowdim.estimators.base import as_result, generator, tolerance
-from lowdim.estimators.spectral import SpectralEstimator
+from lowdim.estimators.spectral import Embedder
 from lowdim.gram.assembly import assemble_kernel
 from lowdim.gram.given import GivenKernel, fit_given
-from lowdim.gram.linear_route import embed_linearly
 from lowdim.gram.metrics import MetricKernel, fit_metric
-from lowdim.gram.tiled_route import TiledRoute
+from lowdim.gram.routes import embed
 
 
-class ClassicalMDS(SpectralEstimator):
+class ClassicalMDS(Embedder):
     """Coordinates whose inner products best match those implied by the distances.
 
     Parameters
@@ -32,10 +28,12 @@ class ClassicalMDS(SpectralEstimator):
         "precomputed", X holds the distances, square or condensed, and is never copied.
     metric_params : dict, default None
         Keyword arguments for the metric.
+    n_landmarks : int, default None
+        Approximate the matrix from that many of its columns, in time that is linear in the rows.
     tol : float, default 0
         The bound on |B v - l v| / l. 0 means 1e-8 for float64 and 1e-5 for float32.
     random_state : int or generator, default None
-        Seeds the solver's start, which changes the answer only within `tol`.
+        Seeds the solver's start, which changes the answer only within `tol`, and the landmarks.
     device : "cpu", "cuda" or "cuda:1", default None
         Where to compute, if not where the input lives. Results return to the input's device.
     memory_limit : int or str, default None
@@ -50,13 +48,13 @@ class ClassicalMDS(SpectralEstimator):
     residuals_ : array of shape (n_components,)
         The measured |B v - l v| / l, with the rounding floor added.
     n_passes_ : int
-        Passes over the distances, or over the rows if `method_` is "pca".
-    method_ : "stored", "streamed" or "pca"
+        Passes over the distances, or over the rows on the routes that are linear in them.
+    method_ : "stored", "streamed", "landmarks" or "pca"
     dissimilarity_matrix_ : array of shape (n_samples, n_samples)
         Computed on each access.
     """
 
-    _private = (*SpectralEstimator._private, "_kernel")
+    _private = (*Embedder._private, "_kernel")
     _rules: ClassVar[dict[str, rule.Rule]] = {
         "n_components": rule.integer_from(1),
         "metric": rule.TEXT | rule.FUNCTION,
@@ -69,6 +67,7 @@ class ClassicalMDS(SpectralEstimator):
         *,
         metric: str | Callable[..., float] = "euclidean",
         metric_params: dict[str, Any] | None = None,
+        n_landmarks: int | None = None,
         tol: float = 0,
         random_state: Any = None,
         device: str | None = None,
@@ -78,34 +77,26 @@ class ClassicalMDS(SpectralEstimator):
         self.n_components = n_components
         self.metric = metric
         self.metric_params = metric_params
+        self.n_landmarks = n_landmarks
         self.tol = tol
         self.random_state = random_state
         self.device = device
         self.memory_limit = memory_limit
         self.verbose = verbose
 
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Fit to X and return `embedding_`."""
-        return self.fit(X).embedding_
-
-    def _fit(self, job: Job, rows: Rows) -> None:
-        count = self._check_count(self.n_components, rows)
-        tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
+    def _fit(self, job: Job, rows: Rows, with_scores: bool) -> Array | None:
+        self._check_counts(rows)
         kernel: GivenKernel | MetricKernel
         if self.metric == "precomputed":
             kernel = fit_given(job, rows, distances=True)
         else:
             kernel = fit_metric(job, rows, self.metric, self.metric_params)
-
-        if isinstance(kernel, MetricKernel) and kernel.root:
-            embedding = embed_linearly(job, rows, count, tol, rng, unit_rows=False)
-        else:
-            embedding = TiledRoute(job, rows, kernel, count, tol, rng).embed()
+        is_euclidean = isinstance(kernel, MetricKernel) and kernel.root
+        embedding = embed(self._request(job, rows, kernel, with_scores), linear=is_euclidean)
+        if not is_euclidean:
             embedding.warn_if_indefinite("The distances are not Euclidean")
-
-        self._store(embedding, rows.kept(copy=not kernel.is_given))
         self._kernel = kernel
-        self.embedding_ = as_result(embedding.scores(), rows.dtype)
+        return self._store_embedding(embedding, rows, not kernel.is_given)
 
     def _training_rows(self, X: Any, *, min_rows: int = 2) -> Rows:
         if self.metric == "precomputed" and isinstance(
@@ -117,8 +108,7 @@ class ClassicalMDS(SpectralEstimator):
 
     @property
     def dissimilarity_matrix_(self) -> Array:
-        check_is_fitted(self)
-        rows, kernel = self._training, self._kernel
+        rows, kernel = self._rows("dissimilarity_matrix_"), self._kernel
         if isinstance(kernel, MetricKernel):
             kernel = replace(kernel, squared=False)
         elif isinstance(rows, CondensedRows):

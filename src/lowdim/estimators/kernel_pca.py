@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Literal
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from lowdim.backends import Array
+from lowdim.backends import Array, backend_of, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
-from lowdim.estimators.base import as_result, generator, tolerance
+from lowdim.estimators.base import as_result
 from lowdim.estimators.spectral import SpectralEstimator
 from lowdim.gram import kernels
 from lowdim.gram.embedding import Embedding
-from lowdim.gram.linear_route import embed_linearly
 from lowdim.gram.preimage import Preimage
-from lowdim.gram.tiled_route import KernelProjector, TiledRoute
+from lowdim.gram.routes import embed
+from lowdim.gram.tiled_route import KernelProjector
 
 
 class KernelPCA(SpectralEstimator):
@@ -45,15 +45,18 @@ class KernelPCA(SpectralEstimator):
     remove_zero_eig : bool, default False
         Drop the components beyond the rank, instead of returning zero columns.
     random_state : int or generator, default None
-        Seeds the solver's start, which changes the answer only within `tol`.
+        Seeds the solver's start, which changes the answer only within `tol`, and the landmarks.
     copy_X : bool, default True
         False keeps a reference to X, which must then not change.
     eigen_solver, max_iter, iterated_power, n_jobs
         Accepted as in scikit-learn, and without effect.
     center : bool, default True
         Centre the rows in feature space.
-    method : "auto", "stored" or "streamed", default "auto"
-        Keep the kernel matrix's triangle, or compute it again in each pass.
+    method : "auto", "stored", "streamed" or "fourier", default "auto"
+        Keep the kernel matrix's triangle, compute it again in each pass, or for the RBF kernel on
+        up to 3 features use its Fourier series. All are exact, and "auto" takes the cheapest.
+    n_landmarks : int, default None
+        Approximate the matrix from that many of its columns, in time that is linear in the rows.
     device : "cpu", "cuda" or "cuda:1", default None
         Where to compute, if not where the input lives. Results return to the input's device.
     memory_limit : int or str, default None
@@ -68,8 +71,8 @@ class KernelPCA(SpectralEstimator):
     residuals_ : array of shape (n_components,)
         The measured |K v - l v| / l, with the rounding floor added.
     n_passes_ : int
-        Passes over the kernel matrix, or over the rows if `method_` is "pca".
-    method_ : "stored", "streamed" or "pca"
+        Passes over the kernel matrix, or over the rows on the routes that are linear in them.
+    method_ : "stored", "streamed", "fourier", "landmarks" or "pca"
     gamma_ : float
     X_fit_ : array of shape (n_samples, n_features)
     dual_coef_, X_transformed_fit_ : arrays
@@ -89,7 +92,7 @@ class KernelPCA(SpectralEstimator):
         "copy_X": rule.BOOLEAN,
         "n_jobs": rule.NONE | rule.INTEGER,
         "center": rule.BOOLEAN,
-        "method": rule.one_of("auto", "stored", "streamed"),
+        "method": rule.one_of("auto", "stored", "streamed", "fourier"),
     }
 
     def __init__(
@@ -113,6 +116,7 @@ class KernelPCA(SpectralEstimator):
         n_jobs: int | None = None,
         center: bool = True,
         method: str = "auto",
+        n_landmarks: int | None = None,
         device: str | None = None,
         memory_limit: int | str | None = None,
         verbose: bool = False,
@@ -135,48 +139,65 @@ class KernelPCA(SpectralEstimator):
         self.n_jobs = n_jobs
         self.center = center
         self.method = method
+        self.n_landmarks = n_landmarks
         self.device = device
         self.memory_limit = memory_limit
         self.verbose = verbose
 
-    def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """Fit to X and return its scores, of shape (n_samples, n_components)."""
-        return self._train(X, type(self)._fit)
-
-    def _fit(self, job: Job, rows: Rows) -> Array:
-        count = self._check_count(self.n_components, rows)
+    def _fit(self, job: Job, rows: Rows, with_scores: bool) -> Array | None:
+        self._check_counts(rows)
         if self.fit_inverse_transform and self.kernel == "precomputed":
             raise ValueError(
                 "Cannot fit_inverse_transform with a precomputed kernel: there are no rows to "
                 "map back to. Pass the rows and name the kernel."
             )
-        tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
+        if self.n_landmarks is not None and self.method != "auto":
+            raise ValueError(
+                f"method={self.method!r} is an exact route, and n_landmarks asks for an "
+                "approximate one. Leave one of them out."
+            )
         choice = kernels.KernelChoice(
             self.kernel, self.gamma, self.degree, self.coef0, self.kernel_params
         )
         kernel, self.gamma_ = choice.fit(job, rows, centred=self.center)
-
-        if self.kernel in ("linear", "cosine") and self.center and self.method == "auto":
-            embedding = embed_linearly(job, rows, count, tol, rng, self.kernel == "cosine")
-        else:
-            embedding = TiledRoute(
-                job, rows, kernel, count, tol, rng, self.center, self.method
-            ).embed()
+        request = self._request(job, rows, kernel, with_scores or self.fit_inverse_transform)
+        request = replace(request, center=bool(self.center), method=self.method)
+        is_linear = self.kernel in ("linear", "cosine")
+        embedding = embed(request, linear=is_linear, unit_rows=self.kernel == "cosine")
         if not kernel.definite:
             embedding.warn_if_indefinite("The kernel is not positive semidefinite on these rows")
         self._warn_if_too_narrow(embedding, rows.count)
         if self.remove_zero_eig:
             embedding = embedding.without_zeros()
 
-        self._store(embedding, rows.kept(copy=self.copy_X and not kernel.is_given))
-        self.X_fit_ = self._training.data
-        self.eigenvectors_ = rows.backend.cast(embedding.spectrum.vectors, rows.dtype)
-        scores = as_result(embedding.scores(), rows.dtype)
+        scores = self._store(embedding, rows, self.copy_X and not kernel.is_given)
+        if not embedding.is_linear_time:
+            self._row_results = rows.backend.cast(embedding.spectrum.vectors, rows.dtype)
+        elif not rows.is_out_of_core:
+            self._row_results = self._unit_columns(scores)
         self._preimage: KernelProjector | None = None
         if self.fit_inverse_transform:
-            preimage = Preimage(job, replace(choice, gamma=self.gamma_), self.alpha, tol, rng)
-            self._fit_inverse(preimage, rows, scores)
+            choice = replace(choice, gamma=self.gamma_)
+            preimage = Preimage(job, choice, self.alpha, request.tol, request.rng)
+            self._fit_inverse(preimage, rows, move(scores, job.backend))
         return scores
+
+    def _unit_columns(self, scores: Array) -> Array:
+        backend = backend_of(scores)
+        with backend.activate():
+            roots = backend.xp.sqrt(move(self.eigenvalues_, backend))
+            return scores * backend.cast(backend.reciprocal(roots), backend.precision_of(scores))
+
+    @property
+    def eigenvectors_(self) -> Array:
+        check_is_fitted(self)
+        if self._row_results is not None:
+            return self._row_results
+        return self._unit_columns(self._training_scores("eigenvectors_"))
+
+    @property
+    def X_fit_(self) -> Array:
+        return self._rows("X_fit_").data
 
     def _fit_inverse(self, preimage: Preimage, rows: Rows, scores: Array) -> None:
         self.X_transformed_fit_ = rows.backend.copy(scores)

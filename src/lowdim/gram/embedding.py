@@ -11,11 +11,13 @@ from lowdim.solvers.spectrum import Spectrum
 
 
 class Projector(Protocol):
-    def project(self, job: Job, rows: Rows, training: Rows) -> Array:
-        """The scores of `rows`, in their precision."""
+    def project(self, job: Job, rows: Rows, training: Rows | None) -> Array:
+        """The scores of `rows`, in their precision. Linear-time routes need no `training` rows."""
 
     def leading(self, count: int) -> Self:
         """The projector onto the first components only."""
+
+    def signed(self, flips: Array) -> Self: ...
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,25 @@ class Embedding:
     trace: float
     method: str
     projector: Projector
+    #: On a linear-time route, whose spectrum has no vectors: the scores, at home, if asked for.
+    row_scores: Array | None = None
 
     def without_zeros(self) -> "Embedding":
         rank = self.spectrum.rank
         return replace(
-            self, spectrum=self.spectrum.leading(rank), projector=self.projector.leading(rank)
+            self,
+            spectrum=self.spectrum.leading(rank),
+            projector=self.projector.leading(rank),
+            row_scores=None if self.row_scores is None else self.row_scores[:, :rank],
         )
 
-    def scores(self) -> Array:
+    @property
+    def is_linear_time(self) -> bool:
+        return self.spectrum.vectors is None
+
+    def scores(self) -> Array | None:
+        if self.is_linear_time:
+            return self.row_scores
         return self.spectrum.vectors * self.spectrum.backend.xp.sqrt(self.spectrum.values)
 
     @property

@@ -38,6 +38,10 @@ class GivenKernel(Kernel):
     def is_given(self) -> bool:
         return True
 
+    @property
+    def at_zero(self) -> float | None:
+        return 0.0 if self.distances else None
+
     def cost(self, entries_per_row: float) -> float:
         return 80  # reading main memory
 

@@ -41,6 +41,16 @@ class Kernel(ABC):
         """The whole formula, if it is one that back ends can fuse with the next step."""
         return None
 
+    @property
+    def at_zero(self) -> float | None:
+        """The kernel between a row and itself, if that is the same for all."""
+        return None
+
+    @property
+    def rbf_gamma(self) -> float:
+        """Zero for any other kernel."""
+        return 0.0
+
     def widened(self, dtype: Precision = "float64") -> Self:
         return replace(self, dtype=dtype) if dtype == "float64" else self
 

@@ -42,6 +42,14 @@ class DifferenceKernel(Kernel):
     def distance(self) -> Distance:
         return Distance(self.absolute, self.gamma, self.offset)
 
+    @property
+    def at_zero(self) -> float:
+        return 0.0 if self.gamma is None else 1 - self.offset
+
+    @property
+    def rbf_gamma(self) -> float:
+        return 0.0 if self.absolute else self.gamma or 0.0
+
     def cost(self, entries_per_row: float) -> float:
         return 30 + (200 if self.sparse else 4) * entries_per_row
 
@@ -99,6 +107,14 @@ class ExpandedRbf(InnerKernel):
     @property
     def eps(self) -> float:
         return EPS[self.dtype] * max(1.0, self.reach)
+
+    @property
+    def at_zero(self) -> float:
+        return 1 - self.offset
+
+    @property
+    def rbf_gamma(self) -> float:
+        return self.gamma
 
     def prepare(self, rows: Rows, selection: Selection) -> Any:
         block = super().prepare(rows, selection)

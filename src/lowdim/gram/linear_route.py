@@ -1,18 +1,20 @@
 """The centred linear and cosine kernels, and Euclidean distances: PCA, with no n x n matrix."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
-
-from lowdim.backends import Array
+from lowdim.backends import Array, Precision
 from lowdim.backends.precision import EPS, wide_enough
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import UnitRows
 from lowdim.gram.embedding import Embedding
+from lowdim.gram.request import Request
+from lowdim.gram.scoring import batches, scored
 from lowdim.solvers import pca
 from lowdim.solvers.centred_rows import CentredRows
-from lowdim.solvers.spectrum import Spectrum, signs
+from lowdim.solvers.moments import Sum
+from lowdim.solvers.spectrum import Spectrum
 from lowdim.solvers.subspace import straightening
 
 
@@ -21,49 +23,67 @@ class LinearProjector:
     mean: Array
     directions: Array
     unit_rows: bool
+    #: The least precision that keeps the last component.
+    dtype: Precision
 
-    def project(self, job: Job, rows: Rows, training: Rows) -> Array:
+    def centred(self, job: Job, rows: Rows) -> CentredRows:
         view = UnitRows.of(job, rows) if self.unit_rows else rows
         dtype = wide_enough(view.dtype, rows.backend.peak(self.mean))
-        return CentredRows(view, self.mean, dtype).times(job, self.directions, rows.dtype)
+        return CentredRows(view, self.mean, dtype if self.dtype == "float32" else "float64")
+
+    def project(self, job: Job, rows: Rows, training: Rows | None = None) -> Array:
+        return self.centred(job, rows).times(job, self.directions, rows.dtype)
 
     def leading(self, count: int) -> "LinearProjector":
         return replace(self, directions=self.directions[:, :count])
 
+    def signed(self, flips: Array) -> "LinearProjector":
+        return replace(self, directions=self.directions * flips)
 
-def embed_linearly(
-    job: Job, rows: Rows, count: int | None, tol: float, rng: np.random.Generator, unit_rows: bool
-) -> Embedding:
+
+def _inner_products(job: Job, rows: Rows, projector: LinearProjector) -> Sum:
+    """Of the scores, in float64."""
+    backend, width = job.backend, projector.directions.shape[1]
+    job, found = batches(job, rows, width)
+    total = backend.zeros((width, width))
+    for span in found:
+        scores = projector.centred(job, rows.part(span)).times(job, projector.directions)
+        total += backend.inner(scores, scores)
+    return Sum(total)
+
+
+def _squared_lengths(projector: LinearProjector, job: Job, rows: Rows, _: Array) -> Array:
+    scores = projector.centred(job, rows).times(job, projector.directions)
+    return job.backend.column_norms(scores) ** 2
+
+
+def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
+    job, rows, tol = request.job, request.rows, request.tol
     backend, xp = job.backend, job.backend.xp
     view = UnitRows.of(job, rows) if unit_rows else rows
-    wanted = min(count or rows.count, rows.count, rows.width)
-    remedy = "use PCA, which keeps nothing for each row"
-    scoring = job.reserve(
-        32 * (rows.count + rows.width) * wanted, f"Embedding {rows.count:,} rows", remedy
-    )
+    wanted = min(request.wanted, rows.width)
+    scoring = job.reserve(48 * rows.width * wanted, f"Embedding {rows.width:,} features")
     # The scores' residuals are those of the axes, magnified by the spread of the singular values.
-    axes = pca.solve(pca.Problem(job, view, wanted, tol / 8, rng))
+    axes = pca.solve(pca.Problem(job, view, wanted, tol / 8, request.rng))
 
-    centred = CentredRows(view, axes.mean.value, "float64")
-    directions = axes.directions * backend.reciprocal(xp.sqrt(axes.values))
-    vectors = centred.times(scoring, directions)
-    correction = straightening(backend, vectors)
-    vectors = backend.matmul(vectors, correction)
-    flips = signs(vectors, tol, rows)
-    vectors *= flips
+    # Directions whose scores are the unit eigenvectors v.
+    roots, unit = xp.sqrt(axes.values), backend.peak(axes.values) or 1.0
+    vectors = LinearProjector(
+        axes.mean.value, axes.directions * backend.reciprocal(roots), unit_rows, "float64"
+    )
+    gram = rows.reduce(scoring, _inner_products, vectors).total
+    directions = vectors.directions @ straightening(backend, gram)
+    # With C the centred rows and v = C d, the residual is C (C'C d - l d).
+    images = CentredRows(view, axes.mean.value, "float64").scatter_times(scoring, directions)
+    errors = replace(vectors, directions=images / unit - directions * (axes.values / unit))
 
-    unit = backend.peak(axes.values) or 1.0
-    errors = centred.times(scoring, centred.transposed_times(scoring, vectors) / unit)
-    errors -= vectors * (axes.values / unit)
-    residuals = backend.column_norms(errors) * unit
     floor = (EPS[rows.dtype] / 2 + 32 * EPS["float64"]) * backend.peak(axes.values)
-    spectrum = Spectrum(
-        axes.values, vectors, residuals, floor, 0.0, axes.passes + 3, zero_level=0.0
+    spectrum = Spectrum(axes.values, None, 0 * roots, floor, 0.0, axes.passes + 3, zero_level=0.0)
+    kept = spectrum.rank if request.count is None else request.count
+    projector = replace(vectors, directions=backend.resize_columns(directions * roots, kept))
+    embedding = Embedding(spectrum.leading(kept), axes.total, "pca", projector)
+    embedding, squares = scored(
+        replace(request, job=scoring), embedding, partial(_squared_lengths, errors)
     )
-    spectrum.warn_unless_met(tol)
-    directions = (directions @ correction) * (flips * xp.sqrt(axes.values))
-    kept = spectrum.rank if count is None else count
-    projector = LinearProjector(
-        axes.mean.value, backend.resize_columns(directions, kept), unit_rows
-    )
-    return Embedding(spectrum.leading(kept), axes.total, "pca", projector)
+    spectrum = replace(spectrum, residuals=xp.sqrt(squares) * unit).leading(kept)
+    return replace(embedding, spectrum=spectrum)

@@ -43,6 +43,10 @@ class MetricKernel(Kernel):
             return None
         return replace(self.base.distance, squared=True)
 
+    @property
+    def at_zero(self) -> float:
+        return 0.0
+
     def widened(self, dtype: Precision = "float64") -> Self:
         return replace(super().widened(dtype), base=self.base.widened(dtype))
 
@@ -135,7 +139,7 @@ def _inverse_covariance(job: Job, rows: Rows) -> Array:
     job = job.reserve(48 * rows.width**2, "The Mahalanobis metric")
     blocks = job.blocks(rows.count, 16 * rows.width, at_least=rows.width)
     scatter = summarise(
-        job, "scatter", lambda span: Scatter.of(rows, span, None, "float64"), blocks
+        job, "scatter", lambda span: Scatter.of(rows.block(span), None, "float64"), blocks
     )
     covariance = rows.backend.to_host(scatter.matrix()) / (rows.count - 1)
     deviations = np.sqrt(np.diagonal(covariance))

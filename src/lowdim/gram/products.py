@@ -80,9 +80,7 @@ class TiledOperator:
         return total[:, : vectors.shape[1]] * unit
 
     def _fused_pass(self, label: str, padded: Array, total: Array) -> None:
-        tiling, distance = self.tiling, self.matrix.kernel.distance
-        assert distance is not None
-        self.trace = self.size * distance.at_zero
+        tiling, self.trace = self.tiling, self.size * (self.matrix.kernel.at_zero or 0.0)
 
         def collect(result: tuple[Strip, Array]) -> None:
             self.backend.accumulate(total[tiling.row_spans[result[0].row], :], result[1])

@@ -3,26 +3,22 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from lowdim.backends import Array
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
+from lowdim.gram import costs
 from lowdim.gram.embedding import Embedding
 from lowdim.gram.kernel import Kernel, KernelMatrix
 from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_memory
 from lowdim.gram.products import TiledOperator, cross_product
+from lowdim.gram.request import Request
 from lowdim.gram.tiling import task_memory
 from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson
 from lowdim.solvers.operators import Centred, center_columns
-from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum, signs
+from lowdim.solvers.signs import signs
+from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum
 
 _DENSE_SIZE = 200
-# Below this, a pass costs too little beside the steps that a sketch adds to it.
-_SKETCH_SIZE = 3000
-# A kernel this cheap is remade about as fast as memory is read, so a large store does not pay.
-_CHEAP_KERNEL = 80
-_CHEAP_KERNEL_STORE = 2**31
 
 
 @dataclass(frozen=True)
@@ -33,13 +29,16 @@ class KernelProjector:
     coefficients: Array
     offset: Array
 
-    def project(self, job: Job, rows: Rows, training: Rows) -> Array:
+    def project(self, job: Job, rows: Rows, training: Rows | None) -> Array:
         self.kernel.check_new(job, rows)
         matrix = KernelMatrix.of(job, self.kernel.widened(rows.dtype), rows, training)
         return cross_product(job, matrix, self.coefficients, rows.dtype, self.offset)
 
     def leading(self, count: int) -> "KernelProjector":
         return replace(self, coefficients=self.coefficients[:, :count], offset=self.offset[:count])
+
+    def signed(self, flips: Array) -> "KernelProjector":
+        return replace(self, coefficients=self.coefficients * flips, offset=self.offset * flips)
 
 
 @dataclass(frozen=True)
@@ -50,25 +49,16 @@ class _Solution:
     method: str
 
 
-@dataclass(frozen=True)
-class TiledRoute:
-    job: Job
-    rows: Rows
-    kernel: Kernel
-    #: None asks for every positive eigenvalue.
-    count: int | None
-    tol: float
-    rng: np.random.Generator
-    center: bool = True
-    method: str = "auto"
-
+class TiledRoute(Request):
     def embed(self) -> Embedding:
         solution = self._solve()
         backend, operator = self.job.backend, solution.operator
         solution.spectrum.warn_unless_met(self.tol)
         spectrum = solution.spectrum.positive_part()
         spectrum = spectrum.leading(spectrum.rank if self.count is None else self.count)
-        flips = signs(spectrum.vectors, self.tol, None if self.kernel.is_given else self.rows)
+        flips = signs(
+            self.job, spectrum.vectors, self.tol, None if self.kernel.is_given else self.rows
+        )
         spectrum = replace(spectrum, vectors=spectrum.vectors * flips)
         coefficients = spectrum.vectors * backend.reciprocal(backend.xp.sqrt(spectrum.values))
         offset = backend.zeros(coefficients.shape[1])
@@ -142,7 +132,7 @@ class TiledRoute:
 
     def _landmarks(self, matrix: KernelMatrix, shape: BlockShape, memory: float) -> int:
         """A sketch may cost a share of one pass, and needs several landmarks for each component."""
-        if self.rows.count < _SKETCH_SIZE:
+        if self.rows.count < costs.SKETCH_SIZE:
             return 0
         share = min(1.0, (math.log10(self.tol) / 10) ** 2)  # more digits mean more passes to save
         work = share * self.rows.count**2 / 2 * (min(matrix.cost, 200) + 4 * shape.width)
@@ -153,7 +143,7 @@ class TiledRoute:
             return 0
         if self.method == "stored":
             return tiled.triangle_bytes
-        if tiled.matrix.cost <= _CHEAP_KERNEL and tiled.triangle_bytes > _CHEAP_KERNEL_STORE:
+        if not costs.is_worth_storing(tiled.matrix, tiled.triangle_bytes):
             return 0
         room = 0.9 * job.spare
         return room if room > tiled.triangle_bytes / 20 else 0

@@ -30,6 +30,7 @@ def summarise(
     of_block: Callable[[slice], AnySummary],
     blocks: list[slice],
     bytes_each: float = 0,
+    threads: int | None = None,
 ) -> AnySummary:
     """Merge the summaries of all blocks. Callers check that the result is finite."""
     total: list[AnySummary] = []
@@ -42,7 +43,7 @@ def summarise(
         with np.errstate(all="ignore"):
             total[:] = [total[0].merge(part) if total else part]
 
-    job.map(label, work, blocks, collect, bytes_each=bytes_each)
+    job.map(label, work, blocks, collect, bytes_each=bytes_each, threads=threads)
     return total[0]
 
 
@@ -174,12 +175,12 @@ class Scatter:
     links: tuple[Array, ...] = ()
 
     @classmethod
-    def of(cls, rows: Rows, span: slice, weights: Array | None, dtype: Precision) -> "Scatter":
-        backend, block = rows.backend, rows.block(span)
+    def of(cls, block: Array, weights: Array | None, dtype: Precision) -> "Scatter":
+        backend = backend_of(block)
         if weights is None:
             mean = _block_mean(block, None)
             return cls(mean, Sum(backend.shifted_scatter(block, mean.value, dtype)))
-        mean, centred = _centred_block(block, weights[span], dtype)
+        mean, centred = _centred_block(block, weights, dtype)
         return cls(mean, Sum(backend.scatter(centred)))
 
     def merge(self, other: "Scatter") -> "Scatter":
@@ -232,7 +233,7 @@ def root_of(scatter: Array) -> Array:
     """A square R with R'R = scatter, accurate for each column on its own scale."""
     backend = backend_of(scatter)
     xp = backend.xp
-    lengths = xp.sqrt(xp.linalg.diagonal(scatter))
+    lengths = xp.sqrt(backend.at_least(xp.linalg.diagonal(scatter), 0.0))
     scale = backend.reciprocal(lengths)
     values, vectors = backend.eigh(scatter * scale * scale[:, None])
     # A root of rounding noise would pass for a real direction.

@@ -1,5 +1,6 @@
 """Symmetric operators: all that the solvers know of a matrix."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 from lowdim.backends import Array, Backend
@@ -83,6 +84,32 @@ class Centred:
         self.means = means
         self.hidden_norm = unit * float(xp.linalg.vector_norm(means / unit)) * self.size**0.5
         self.trace = self.inner.trace - float(xp.sum(means))
+
+
+@dataclass(frozen=True)
+class Congruence:
+    """B' M B, of two small matrices; or with no B, M."""
+
+    backend: Backend
+    middle: Array
+    basis: Array | None
+    eps: float
+    hidden_norm: float
+
+    @property
+    def size(self) -> int:
+        return (self.middle if self.basis is None else self.basis).shape[1]
+
+    def multiply(self, vectors: Array) -> Array:
+        matmul = self.backend.matmul
+        if self.basis is None:
+            return matmul(self.middle, vectors)
+        return self.backend.inner(self.basis, matmul(self.middle, matmul(self.basis, vectors)))
+
+    def dense(self) -> Array:
+        if self.basis is None:
+            return self.backend.copy(self.middle)
+        return self.backend.inner(self.basis, self.backend.matmul(self.middle, self.basis))
 
 
 def center_columns(backend: Backend, vectors: Array) -> Array:

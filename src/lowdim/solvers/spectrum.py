@@ -1,4 +1,4 @@
-"""Eigenpairs with their measured error, and the one place that decides rank and signs."""
+"""Eigenpairs with their measured error, and the one place that decides their rank."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from sklearn.exceptions import ConvergenceWarning
 
 from lowdim.backends import Array, Backend, backend_of
-from lowdim.blocks.rows import Rows
 from lowdim.solvers.operators import Operator, rounding_floor, zero_level
 
 
@@ -15,6 +14,7 @@ class Spectrum:
     """Eigenpairs in float64, largest first."""
 
     values: Array
+    #: None if they are not kept.
     vectors: Array
     #: |A v - l v| of each pair, as measured.
     residuals: Array
@@ -51,14 +51,15 @@ class Spectrum:
     def positive_part(self) -> "Spectrum":
         """Zeros in place of every pair that is negative or cannot be told from zero."""
         keep = self.backend.cast(self.values > self.zero_level)
-        return replace(
-            self, values=self.backend.xp.abs(self.values) * keep, vectors=self.vectors * keep
-        )
+        values, vectors = abs(self.values) * keep, self.vectors * keep
+        return replace(self, values=values, vectors=vectors)
 
     def leading(self, count: int) -> "Spectrum":
         """Exactly `count` pairs: cut short, or filled up with zeros."""
         parts = (self.values, self.vectors, self.residuals)
-        values, vectors, residuals = (self.backend.resize_columns(part, count) for part in parts)
+        values, vectors, residuals = (
+            None if part is None else self.backend.resize_columns(part, count) for part in parts
+        )
         return replace(self, values=values, vectors=vectors, residuals=residuals)
 
     @property
@@ -88,31 +89,3 @@ def dense_spectrum(operator: Operator, count: int | None, definite: bool) -> Spe
     # LAPACK is as exact as float64 allows, so whatever it leaves is the floor.
     floor = max(rounding_floor(operator, norm), backend.peak(residuals))
     return Spectrum(values, vectors, residuals, floor, lowest, 1, zero_level(operator, norm, floor))
-
-
-def signs(vectors: Array, tol: float, rows: Rows | None = None) -> Array:
-    """+1 or -1 for each column, which makes its entry of largest magnitude positive.
-
-    Where a positive and a negative entry tie, the sum of cubes decides, then the entry whose row
-    of `rows` comes first in sorted order, then the first. Only the last depends on row order.
-    """
-    backend = backend_of(vectors)
-    xp, margin = backend.xp, min(100 * tol, 0.01)
-    if 0 in vectors.shape:
-        return backend.zeros(vectors.shape[1]) + 1
-    highest, deepest = xp.max(vectors, axis=0), -xp.min(vectors, axis=0)
-    result = 2 * backend.cast(highest >= deepest) - 1
-    is_tied = xp.abs(highest - deepest) < margin * highest
-    for column in map(int, backend.to_host(xp.nonzero(is_tied)[0])):
-        result[column] = _break_tie(backend, vectors[:, column], margin, rows)
-    return result
-
-
-def _break_tie(backend: Backend, vector: Array, margin: float, rows: Rows | None) -> float:
-    xp, cubes = backend.xp, vector**3
-    decider = float(xp.sum(cubes))
-    if abs(decider) <= margin * float(xp.sum(xp.abs(cubes))):
-        tied = xp.nonzero(xp.abs(vector) >= (1 - 2 * margin) * backend.peak(vector))[0]
-        first = tied[0] if rows is None else rows.first_in_order(tied)
-        decider = float(vector[int(first)])
-    return 1.0 if decider > 0 else -1.0

@@ -79,12 +79,12 @@ class Subspace:
         self._projected[:kept, :kept] = (projected + projected.T) / 2
 
 
-def straightening(backend: Backend, block: Array) -> Array:
-    """T such that block @ T is orthonormal, each column corrected by those before it only.
+def straightening(backend: Backend, gram: Array) -> Array:
+    """Given B'B: T such that B T is orthonormal, each column corrected by those before it only.
 
     For columns that are nearly orthogonal already, whatever their lengths. Zero columns stay zero.
     """
-    xp, gram = backend.xp, backend.inner(block, block)
+    xp = backend.xp
     scale = backend.reciprocal(xp.sqrt(xp.linalg.diagonal(gram)))
     gram = gram * scale * scale[:, None] + backend.eye(gram.shape[0]) * backend.cast(scale == 0)
     return backend.lapack("inv", xp.linalg.cholesky(gram)).T * scale[:, None]

@@ -135,6 +135,9 @@ class NumpyBackend(Backend):
     def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
         return lapack.call(getattr(np.linalg, name), *arrays, **options)
 
+    def triangular_inverse(self, lower: Array) -> Array:
+        return scipy.linalg.lapack.dtrtri(lower.T, lower=False)[0].T
+
     def triangular_factor(self, tall: Array) -> Array:
         return self.lapack("qr", tall, mode="r")
 

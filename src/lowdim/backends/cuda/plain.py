@@ -62,11 +62,6 @@ class GpuBackend(Backend):
         result = NumpyBackend().lapack(name, *map(self.to_host, arrays), **options)
         return tuple(map(self.upload, result)) if isinstance(result, tuple) else self.upload(result)
 
-    def pack(self, block: Array) -> Array:
-        packed = self.empty(block.T.shape, self.precision_of(block))
-        packed[...] = block.T  # a copy would keep the order in memory
-        return packed
-
     def _runs(self, block: Array, length: int) -> tuple[Array, Array]:
         """The rows as a stack of runs, and those that are left over."""
         whole = block.shape[0] // length * length

@@ -53,7 +53,8 @@ def _tall(problem: Problem, blocks: list[slice], dtype: Precision, passes: int =
     rows, backend = problem.rows, problem.backend
 
     def of_block(span: slice) -> Scatter:
-        return Scatter.of(rows, span, problem.weights, dtype)
+        weights = None if problem.weights is None else problem.weights[span]
+        return Scatter.of(rows.block(span), weights, dtype)
 
     scatter = summarise(problem.job, "scatter", of_block, blocks, 32 * rows.width**2)
     mean, matrix = scatter.mean, scatter.matrix()

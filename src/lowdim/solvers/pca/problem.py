@@ -12,7 +12,7 @@ from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.moments import ColumnMoments, Factor, Scatter
 from lowdim.solvers.pca.axes import NULL_SHARE, Axes, drop_rounding
 from lowdim.solvers.pca.component_count import Wanted, count_of
-from lowdim.solvers.spectrum import signs
+from lowdim.solvers.signs import signs
 from lowdim.solvers.subspace import straightening
 
 
@@ -63,7 +63,9 @@ class Problem:
         job = self.with_room_for(count).job
         rank = int(backend.xp.count_nonzero(values > NULL_SHARE * values[0]))
         directions = centred.transposed_times(job, vectors[:, : min(rank, count)])
-        directions = backend.matmul(directions, straightening(backend, directions))
+        directions = backend.matmul(
+            directions, straightening(backend, backend.inner(directions, directions))
+        )
         return self.select(values, directions, moments, passes + 1)
 
     def select(
@@ -86,7 +88,7 @@ class Problem:
         if count > paired:
             directions = self._completed(directions, count)
             values = self.backend.resize_columns(values[:paired], count)
-        directions *= signs(directions, self.tol)
+        directions *= signs(self.job, directions, self.tol)
         total = moments.total
         remainder = xp.sum(values[count:]) if is_complete else total - xp.sum(values[:count])
         remainder = max(float(remainder), 0.0)
