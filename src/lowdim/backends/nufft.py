@@ -26,7 +26,9 @@ def _plan(kind: int, angles: Array, shape: tuple[int, ...], error: float) -> Arr
     import finufft
 
     # With few points the FFT is the cost, and with many the width of their footprints.
-    is_sparse = angles.shape[1] < math.prod(shape) and error > 1e-11
+    share, finer = angles.shape[1] / math.prod(shape), 2.0
+    if share < 1 and error > 1e-11:
+        finer = 1.25 if share < 0.1 and error > 2e-8 else 1.5
     plan = finufft.Plan(
         kind,
         shape,
@@ -34,7 +36,7 @@ def _plan(kind: int, angles: Array, shape: tuple[int, ...], error: float) -> Arr
         isign=-1 if kind == 1 else 1,
         nthreads=1,
         modeord=1,
-        upsampfac=1.5 if is_sparse else 2.0,
+        upsampfac=finer,
         allow_tol_too_small=1,
         showwarn=0,
     )

@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from lowdim.backends import CPU, Array, Backend, move
+from lowdim.blocks.job import spans
 from lowdim.gram.fourier.box import Axis, Box
 
 #: Up to this grid size, a matrix product is faster than an FFT.
@@ -64,12 +65,12 @@ class AxisFeatures:
         return xp.fft.irfft(modes * self.amplitudes, n=self.grid, norm="forward")
 
     def analyse(self, values: Array) -> Array:
-        """The transpose of `synthesise`."""
+        """The transpose of `synthesise`, with the features along the first axis."""
         if self.table is not None:
-            return values @ self.table.T
+            return self.table @ values.T
         xp = self.backend.xp
         sums = xp.fft.rfft(values)[:, : self.amplitudes.shape[0]] * self.amplitudes
-        return xp.concat([xp.real(sums), -xp.imag(sums)[:, 1:]], axis=1)
+        return xp.concat([xp.real(sums), -xp.imag(sums)[:, 1:]], axis=1).T
 
 
 class Features:
@@ -96,19 +97,31 @@ class Features:
         return xp.take(xp.concat([vector, self._backend.zeros(1)]), places)
 
     def _synthesise(self, axes: list[AxisFeatures], values: Array) -> Array:
-        xp = self._backend.xp
         for axis in axes:  # each goes from the first place to the last
-            values = axis.synthesise(xp.reshape(values, (len(axis.strengths), -1)).T)
-        return xp.reshape(values, tuple(axis.grid for axis in axes))
+            values = axis.synthesise(self._backend.xp.reshape(values, (len(axis.strengths), -1)).T)
+        return values
 
     def _analyse(self, axes: list[AxisFeatures], values: Array) -> Array:
         xp = self._backend.xp
-        for axis in axes:
-            values = axis.analyse(xp.reshape(values, (axis.grid, -1)).T)
+        for axis in reversed(axes):
+            values = axis.analyse(xp.reshape(values, (-1, axis.grid)))
         return xp.reshape(values, (-1,))
 
+    def weigh(self, vector: Array, offset: Array, density: Array) -> Array:
+        """analyse((synthesise(vector) - offset) * density), in slabs that stay in the cache."""
+        backend, (*others, last) = self._backend, self._strong
+        xp, amounts = backend.xp, self._synthesise(others, self._spread(vector, self._places))
+        amounts = xp.reshape(amounts, (len(last.strengths), -1))
+        density, sums = xp.reshape(density, (-1, last.grid)), xp.empty_like(amounts)
+        for slab in spans(density.shape[0], backend.block_bytes // (128 * last.grid)):
+            values = last.synthesise(amounts[:, slab].T)
+            values -= offset
+            values *= density[slab, :]
+            sums[:, slab] = last.analyse(values)
+        return xp.take(self._analyse(others, sums), self._kept)
+
     def synthesise(self, vector: Array) -> Array:
-        """The grid values of a combination of the features."""
+        """The grid values of a combination of the features, with the last axis as columns."""
         return self._synthesise(self._strong, self._spread(vector, self._places))
 
     def analyse(self, values: Array) -> Array:

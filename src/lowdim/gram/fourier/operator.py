@@ -41,21 +41,15 @@ class FourierOperator:
         strays = vector[count:] @ self._root if count < self.size else self.backend.zeros(0)
         return vector[:count], strays
 
-    def _scores(self, vector: Array) -> tuple[Array, Array]:
-        """The centred scores along `vector`: on the grid, times the density; and of the strays."""
-        (amounts, strays), offset = self._parts(vector), self._means @ vector
-        values = self._features.synthesise(amounts)
-        values -= offset
-        values *= self._density
-        return values, strays - offset
-
     def multiply(self, vectors: Array) -> Array:
         xp = self.backend.xp
         images: list[Array] = []
 
         def image(column: int) -> Array:
-            on_grid, of_strays = self._scores(self.backend.copy(vectors[:, column]))
-            return xp.concat([self._features.analyse(on_grid), self._root @ of_strays])
+            vector = self.backend.copy(vectors[:, column])
+            (amounts, strays), offset = self._parts(vector), self._means @ vector
+            in_box = self._features.weigh(amounts, offset, self._density)
+            return xp.concat([in_box, self._root @ (strays - offset)])
 
         each = 32 * math.prod(self._density.shape)
         self._job.map("multiplying", image, range(vectors.shape[1]), images.append, bytes_each=each)
@@ -64,12 +58,15 @@ class FourierOperator:
     def eigenfunction(self, value: float, vector: Array) -> tuple[Array, Array, float]:
         """An eigenpair's scores anywhere: grid values, weights of the strays, and an offset."""
         xp, (amounts, strays) = self.backend.xp, self._parts(vector)
-        weighted, centred_strays = self._scores(vector)
-        on_grid = self._features.completed(amounts, weighted / value)
+        offset, shape = self._means @ vector, self._density.shape
+        scores = xp.reshape(self._features.synthesise(amounts), shape) - offset
+        on_grid = xp.reshape(
+            self._features.completed(amounts, scores * self._density / value), shape
+        )
         total = float(xp.sum(on_grid * self._density) + xp.sum(strays))
         return (
             on_grid,
-            centred_strays / value,
+            (strays - offset) / value,
             total / self._centred_on if self._centred_on else 0.0,
         )
 

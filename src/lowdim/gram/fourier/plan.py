@@ -58,7 +58,7 @@ class FourierPlan:
     def moments_error(self) -> float:
         """Rows with few neighbours make a rough density, whose transform errs more."""
         neighbours = self.per_row * int(self.occupancy.axes[0].counts.sum())
-        return min(max(neighbours / 30, 0.2), 5) * self.goal * self.per_norm
+        return min(max(neighbours / 30, 0.2), 12) * self.goal * self.per_norm
 
     @property
     def scores_error(self) -> float:
@@ -71,8 +71,12 @@ class FourierPlan:
         Products of two features are twice as wide. That matters only beside small eigenvalues.
         """
         box = self.box
-        width = 2 if self.per_norm**2 < 1e4 * box.error else math.sqrt(2)
-        sizes = [2 * math.ceil(width * (size // 2)) + 1 for size in box.shape]
+        error = min(max(5 * self.goal * self.per_norm, box.error), 1e-4)
+        width = 2 if self.per_norm**2 < 300 * error else math.sqrt(2)
+        sizes = [
+            max(2 * math.ceil(width * box.top_mode(axis, error)) + 1, least)
+            for axis, least in zip(box.axes, box.shape, strict=True)
+        ]
         return tuple(nufft.fast_length(n) if LARGEST_TABLE < n < 2**31 else n for n in sizes)
 
     @property

@@ -1,5 +1,6 @@
 """Scores as Fourier series in the box, at a cost that is free of the training rows."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -41,21 +42,32 @@ class FourierProjector:
 
     @classmethod
     def of(
-        cls, box: Box, strays: Array, operator: FourierOperator, spectrum: Spectrum, error: float
+        cls,
+        job: Job,
+        box: Box,
+        strays: Array,
+        operator: FourierOperator,
+        spectrum: Spectrum,
+        error: float,
     ) -> "FourierProjector":
         backend, values = operator.backend, operator.backend.to_host(spectrum.values)
         series = np.zeros((-(-len(values) // 2), *box.shape), complex)
         weights, offset = np.zeros((len(strays), len(values))), np.zeros(len(values))
-        for column in np.flatnonzero(values).tolist():
+
+        def expand(column: int) -> tuple[int, Array]:
             # Unit eigenvectors, so that neither of a pair drowns in the other's error.
-            vector = spectrum.vectors[:, column] / float(values[column]) ** 0.5
-            on_grid, of_strays, offset[column] = operator.eigenfunction(
-                float(values[column]), vector
-            )
-            series[column // 2] += nufft.series(backend.to_host(on_grid), box.shape) * 1j ** (
+            value = float(values[column])
+            found = operator.eigenfunction(value, spectrum.vectors[:, column] / value**0.5)
+            weights[:, column], offset[column] = backend.to_host(found[1]), found[2]
+            return column // 2, nufft.series(backend.to_host(found[0]), box.shape) * 1j ** (
                 column % 2
             )
-            weights[:, column] = backend.to_host(of_strays)
+
+        def collect(result: tuple[int, Array]) -> None:
+            series[result[0]] += result[1]
+
+        each = 200 * math.prod(box.shape)  # a few copies of the grid
+        job.quiet().map("", expand, np.flatnonzero(values).tolist(), collect, bytes_each=each)
         roots = np.sqrt(values)
         return cls(box, series, strays, weights, np.diag(roots), offset * roots, error)
 

@@ -21,7 +21,7 @@ from lowdim.solvers.leading import leading_spectrum, least_memory
 from lowdim.solvers.spectrum import Spectrum, allowed_residuals
 
 _MOST_FITS = 3
-_CHECKED_ROWS = 64
+_CHECKED_ROWS = 48
 
 
 def memory_needed(plan: FourierPlan, count: int) -> int:
@@ -66,7 +66,7 @@ def _fit(request: Request, plan: FourierPlan) -> tuple[Embedding, Spectrum, floa
     step = min(2, job.backend.thread_count())
     solved = leading_spectrum(solving, operator, count, plan.goal / 2, request.rng, step)
     spectrum = solved.positive_part().leading(count)
-    projector = FourierProjector.of(box, moments.strays, operator, spectrum, plan.scores_error)
+    projector = FourierProjector.of(job, box, moments.strays, operator, spectrum, plan.scores_error)
     norm = max(job.backend.peak(spectrum.values), operator.hidden_norm) or 1.0
     trace = rows.count - operator.hidden_norm
     solved = replace(solved, vectors=None)
