@@ -19,14 +19,25 @@ def pytest_addoption(parser):
     parser.addoption("--fashion-mnist", type=Path, default=FASHION_FOLDER, help="its folder")
 
 
-@pytest.fixture(scope="session")
-def fashion(request):
+def read_fashion(request, kind, header):
     folder = request.config.getoption("--fashion-mnist")
-    files = [folder / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")]
+    files = [folder / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k")]
     if not all(file.exists() for file in files):
         pytest.skip(f"no Fashion-MNIST in {folder}: install dataset-fashion-mnist")
-    pixels = [np.frombuffer(gzip.decompress(file.read_bytes()), "u1", offset=16) for file in files]
-    return np.concatenate(pixels).reshape(-1, 784).astype(np.float32) / 255
+    parts = [
+        np.frombuffer(gzip.decompress(file.read_bytes()), "u1", offset=header) for file in files
+    ]
+    return np.concatenate(parts)
+
+
+@pytest.fixture(scope="session")
+def fashion(request):
+    return read_fashion(request, "images-idx3", 16).reshape(-1, 784).astype(np.float32) / 255
+
+
+@pytest.fixture(scope="session")
+def fashion_labels(request):
+    return read_fashion(request, "labels-idx1", 8)
 
 
 def warm_up(run, error):

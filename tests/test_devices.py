@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 
 import lowdim
-from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
+from lowdim import PCA, ClassicalMDS, KernelPCA, KMeans, SelfOrganizingMap, Standardizer
 from lowdim.backends.cuda.backend import CudaBackend
 from lowdim.cli.main import main
 
@@ -29,6 +29,9 @@ MODELS = [
     KernelPCA(3, kernel="poly"),
     ClassicalMDS(metric="cityblock"),
     ClassicalMDS(metric="seuclidean"),
+    ClassicalMDS(metric="cityblock", n_landmarks=40),
+    KMeans(4, random_state=0),
+    SelfOrganizingMap((3, 4), n_epochs=3),
 ]
 
 

@@ -11,7 +11,7 @@ from oracles import assert_close
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
+from lowdim import PCA, ClassicalMDS, Isomap, KernelPCA, KMeans, SelfOrganizingMap, Standardizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
 MODELS = [
@@ -22,6 +22,10 @@ MODELS = [
     ClassicalMDS(),
     ClassicalMDS(metric="cityblock"),
     Standardizer(),
+    Isomap(n_neighbors=8),
+    KMeans(3, random_state=0),
+    SelfOrganizingMap((3, 4), n_epochs=3),
+    KernelPCA(2, kernel="rbf", gamma="variance", n_landmarks=30),
 ]
 
 

@@ -109,6 +109,21 @@ def test_row_kernels(tile, rng, layout):
     assert_close(*(np.array(b.column_moments(block, None)) + 1 for b in (CPU, PORTABLE)), 1e-13)
 
 
+@pytest.mark.parametrize("count", [1, 2, 7, 9])
+def test_group_kernels(tile, rng, count):
+    centres, weights = rng.standard_normal((count, tile.shape[1])), rng.random(len(tile))
+    (labels, squares), twin = (b.nearest(tile, centres.astype(tile.dtype)) for b in (CPU, PORTABLE))
+    np.testing.assert_array_equal(labels, twin[0])
+    assert_close(squares, twin[1], 16 * np.finfo(tile.dtype).eps)
+    for origins, shares in [(centres, None), (centres[:1], weights)]:
+        assert_close(
+            *(b.group_sums(tile, labels, origins, shares, count) for b in (CPU, PORTABLE)), 1e-13
+        )
+    np.testing.assert_array_equal(
+        *(b.shift_groups(tile, labels, centres, tile.dtype.name) for b in (CPU, PORTABLE))
+    )
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 def test_sparse_product(rng, transposed):
     block = scipy.sparse.random(23, 41, 0.1, "csr", random_state=rng)

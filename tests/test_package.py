@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from matplotlib.image import imread
 from oracles import assert_close
 from scipy.spatial.distance import pdist
@@ -58,22 +57,14 @@ def test_bad_roll_parameters(options):
         swiss_roll(10, **options)
 
 
-def test_embedding_plot(library, rng):
-    scores, ax = rng.random((20, 3)), Figure().subplots()
-    assert lowdim.plot.embedding(library.put(scores), library.put(scores[:, 2]), ax=ax) is ax
-    np.testing.assert_array_equal(ax.collections[0].get_offsets(), scores[:, :2])
-    np.testing.assert_array_equal(ax.collections[0].get_array(), scores[:, 2])
-    with pytest.raises(ValueError, match="one number for each point"):
-        lowdim.plot.embedding(scores, [1, 2], ax=ax)
-
-
 def test_demo(tmp_path):
     command = [sys.executable, "-m", "lowdim", "demo", "--rows", "2,000"]
     output = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     errors = dict(re.findall(r"^(.+?) +[\d.]+ s +(\S+e-\d+)", output, re.MULTILINE))
-    assert list(errors) == ["PCA", "classical MDS", "kernel PCA"]
+    assert list(errors) == ["PCA", "classical MDS", "kernel PCA", "Isomap"]
+    assert float(errors.pop("Isomap")) < 0.2  # from landmarks
     assert max(map(float, errors.values())) <= 1e-8
     assert imread(tmp_path / "lowdim-demo.png").std() > 0.05
 

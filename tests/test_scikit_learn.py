@@ -6,20 +6,34 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import assert_close
-from sklearn import decomposition, manifold
+from sklearn import cluster, decomposition, discriminant_analysis, manifold
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
+from lowdim import (
+    PCA,
+    ClassicalMDS,
+    Isomap,
+    KernelPCA,
+    KMeans,
+    LinearDiscriminantAnalysis,
+    SelfOrganizingMap,
+    Standardizer,
+)
 
 PAIRS = [
     (PCA, decomposition.PCA),
     (KernelPCA, decomposition.KernelPCA),
     (ClassicalMDS, manifold.ClassicalMDS),
+    (Isomap, manifold.Isomap),
+    (KMeans, cluster.KMeans),
+    (LinearDiscriminantAnalysis, discriminant_analysis.LinearDiscriminantAnalysis),
 ]
 
 
-@pytest.mark.filterwarnings("ignore:.*(negative eigenvalues|too large for these data)")
+@pytest.mark.filterwarnings(
+    "ignore:.*(negative eigenvalues|too large for these data|pieces|too few distinct)"
+)
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse")
 @parametrize_with_checks(
     [
@@ -31,6 +45,11 @@ PAIRS = [
         ClassicalMDS(),
         ClassicalMDS(metric="cityblock"),
         ClassicalMDS(metric="precomputed"),
+        Isomap(),
+        KMeans(),
+        LinearDiscriminantAnalysis(),
+        LinearDiscriminantAnalysis(shrinkage="auto", within="balanced"),
+        SelfOrganizingMap((1, 3), n_epochs=6),
         Standardizer(),
         Standardizer(impute=True),
     ]

@@ -11,7 +11,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 
-from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
+from lowdim import (
+    PCA,
+    ClassicalMDS,
+    Isomap,
+    KernelPCA,
+    KMeans,
+    LinearDiscriminantAnalysis,
+    SelfOrganizingMap,
+    Standardizer,
+)
 from lowdim.datasets import swiss_roll
 
 
@@ -44,6 +53,38 @@ def test_wine():
     assert_allclose(np.abs(pipeline.transform(train)[0, :2]), [2.38299011, 0.45458499], atol=5e-9)
     classifier = make_pipeline(Standardizer(), PCA(2), LogisticRegression()).fit(train, known)
     assert (classifier.predict(test) == unseen).sum() == 50
+
+
+@pytest.mark.parametrize("algorithm", ["batch", "online"])
+def test_iris_competitive_map(algorithm):
+    X, y = load_iris(return_X_y=True)
+    X[[34, 37]] = 4.9, 3.1, 1.5, 0.1
+    projected = X @ PCA(2).fit(X).components_.T
+    for seed in range(20):
+        model = SelfOrganizingMap((1, 3), metric="cosine", algorithm=algorithm, random_state=seed)
+        nodes = model.fit_predict(projected)
+        assert sum(np.bincount(y[nodes == node]).max() for node in range(3)) >= 0.97 * 150
+
+
+def test_wine_lda():
+    X, y = load_wine(return_X_y=True)
+    train, test, known, unseen = train_test_split(X, y, test_size=0.3, stratify=y, random_state=0)
+    pipeline = make_pipeline(Standardizer(), LinearDiscriminantAnalysis(), LogisticRegression())
+    assert (pipeline.fit(train, known).predict(test) == unseen).all()
+    assert_allclose(pipeline[1].explained_variance_ratio_, [0.66162655, 0.33837345], atol=5e-9)
+    balanced = LinearDiscriminantAnalysis(within="balanced").fit(
+        pipeline[0].transform(train), known
+    )
+    assert_allclose(balanced.eigenvalues_, [349.61780891, 172.76152219], atol=5e-9)
+
+
+def test_isomap_unrolls_the_roll_and_its_clusters_are_patches():
+    X, position = swiss_roll(1500, noise=0.05, random_state=0)
+    scores = Isomap(n_neighbors=10).fit_transform(X)
+    arc = position * np.sqrt(1 + position**2) + np.arcsinh(position)
+    assert abs(np.corrcoef(arc, scores[:, 0])[0, 1]) > 0.999
+    clusters = KMeans(9, random_state=0).fit_predict(scores)
+    assert max(np.ptp(position[clusters == number]) for number in range(9)) < np.pi
 
 
 def test_moons(library):

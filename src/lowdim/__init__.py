@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lowdim import datasets, plot
     from lowdim.estimators.classical_mds import ClassicalMDS
+    from lowdim.estimators.isomap import Isomap
     from lowdim.estimators.kernel_pca import KernelPCA
+    from lowdim.estimators.kmeans import KMeans
+    from lowdim.estimators.lda import LinearDiscriminantAnalysis
     from lowdim.estimators.pca import PCA
+    from lowdim.estimators.som import SelfOrganizingMap
     from lowdim.estimators.standardizer import Standardizer
     from lowdim.gram.functions import center_gram, gram_matrix, gram_product
 
@@ -15,7 +19,11 @@ __version__ = "0.1.0"
 __all__ = [
     "PCA",
     "ClassicalMDS",
+    "Isomap",
+    "KMeans",
     "KernelPCA",
+    "LinearDiscriminantAnalysis",
+    "SelfOrganizingMap",
     "Standardizer",
     "center_gram",
     "datasets",
@@ -28,6 +36,10 @@ __all__ = [
 _HOMES = {
     "PCA": "estimators.pca",
     "ClassicalMDS": "estimators.classical_mds",
+    "Isomap": "estimators.isomap",
+    "KMeans": "estimators.kmeans",
+    "LinearDiscriminantAnalysis": "estimators.lda",
+    "SelfOrganizingMap": "estimators.som",
     "KernelPCA": "estimators.kernel_pca",
     "Standardizer": "estimators.standardizer",
     "center_gram": "gram.functions",

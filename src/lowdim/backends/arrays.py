@@ -100,7 +100,7 @@ class Arrays:
     def zeros(self, shape: int | tuple[int, ...], dtype: Precision = "float64") -> Array:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
 
-    def empty(self, shape: int | tuple[int, ...], dtype: Precision = "float64") -> Array:
+    def empty(self, shape: int | tuple[int, ...], dtype: str = "float64") -> Array:
         return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.device)
 
     def eye(self, size: int) -> Array:
@@ -114,7 +114,7 @@ class Arrays:
         return self.xp.arange(start, stop, dtype=self.xp.int64, device=self.device)
 
     def take_rows(self, array: Array, index: Array) -> Array:
-        return self.xp.take(array, index, axis=0)
+        return self.xp.take(array, self.cast(index, "int64"), axis=0)
 
     def keep_columns(self, array: Array, mask: Array) -> Array:
         """The entries along the last axis where `mask` is true."""

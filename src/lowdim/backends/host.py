@@ -130,3 +130,22 @@ def independent_rows(matrix: Array, noise: float) -> tuple[Array, Array]:
     root, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix, tol=noise, lower=True)
     inverse = scipy.linalg.solve_triangular(root[:rank, :rank], np.eye(rank), lower=True)
     return pivots[:rank].astype(np.int64) - 1, inverse
+
+
+def sparse_group_sums(block: Array, labels: Array, weights: Array | None, count: int) -> Array:
+    shares = np.ones(len(labels)) if weights is None else weights
+    members = scipy.sparse.csr_array(
+        (shares, (labels, np.arange(len(labels)))), (count, len(labels))
+    )
+    return (members @ block).toarray()
+
+
+def train_online(
+    block: Array, nodes: Array, positions: Array, rates: Array, radii: Array, unit: bool
+) -> None:
+    """The online rule of a self-organizing map, on `nodes` in place."""
+    from lowdim.backends.cpu import group_kernels
+
+    group_kernels.train_online(nodes.dtype)(
+        np.ascontiguousarray(block), nodes, positions, rates, radii, unit
+    )

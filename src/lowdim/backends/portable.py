@@ -204,3 +204,31 @@ class Backend(Arrays):
             gaps = xp.where(seen, values - origin, 0.0)
             offset = self.column_sums(share * gaps) / xp.where(weight > 0, weight, 1.0)
             return weight, origin, offset, self.column_sums(share * (gaps - offset) ** 2)
+
+    # Kernels on groups of rows
+
+    def squared_distances(self, block: Array, centres: Array, transposed: bool = False) -> Array:
+        """Rows by centres, or the transpose."""
+        left, right = (centres, block) if transposed else (block, centres)
+        out = self.empty((left.shape[0], right.shape[0]), self.precision_of(block))
+        self.distance_tile(self.pack(left), self.pack(right), Distance(absolute=False), out)
+        return out
+
+    def nearest(self, block: Array, centres: Array) -> tuple[Array, Array]:
+        """For each row, the first of its nearest centres, and the squared distance from it."""
+        squares = self.squared_distances(block, centres)
+        return self.cast(self.xp.argmin(squares, axis=1), "int32"), self.xp.min(squares, axis=1)
+
+    def group_sums(
+        self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
+    ) -> Array:
+        """For each group: the sum of its rows less its origin (or the only one); its weight."""
+        members = self.cast(labels[:, None] == self.cast(self.indices(slice(0, count)), "int32"))
+        members = members if weights is None else members * weights[:, None]
+        origins = origins if origins.shape[0] == 1 else self.take_rows(origins, labels)
+        sums = members.T @ (self.cast(block) - origins)
+        return self.xp.concat([sums, self.column_sums(members)[:, None]], axis=1)
+
+    def shift_groups(self, block: Array, labels: Array, origins: Array, dtype: Precision) -> Array:
+        """Each row less its group's origin, in float64 and rounded once to `dtype`."""
+        return self.narrow(self.cast(block) - self.take_rows(origins, labels), dtype)

@@ -1,12 +1,11 @@
 """What one call may use: a back end, its threads, a memory budget and a progress bar."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
-from lowdim.backends import Backend, Precision
+from lowdim.backends import Backend
 from lowdim.backends.memory import format_size, parse_size
-from lowdim.backends.precision import ITEMSIZE
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -72,9 +71,9 @@ class Job:
             )
         return replace(self, reserved=self.reserved + int(size))
 
-    def check_output(self, entries: int, dtype: Precision, remedy: str) -> None:
+    def check_output(self, entries: int, dtype: str, remedy: str) -> None:
         """Refuse a result that would exhaust the memory, which the budget does not cover."""
-        size = entries * ITEMSIZE[dtype]
+        size = entries * (8 if dtype.endswith("64") else 4)
         if size > self.limit and size > (free := self.backend.free_memory()):
             raise MemoryLimitError(
                 f"The result needs {format_size(size)}, but {format_size(free)} is free. "
@@ -102,6 +101,14 @@ class Job:
         if total > rows > 0:  # the same number of blocks for each thread
             rows = min(rows, 32 + total // (-(-total // (rows * threads)) * threads))
         return spans(total, rows - rows % 32 if rows > 32 else rows, multiple=32)
+
+    def steps(self, label: str, count: int) -> Iterable[int]:
+        """range(count), for a loop whose own steps show no progress."""
+        if not self.verbose:
+            return range(count)
+        from tqdm import tqdm
+
+        return tqdm(range(count), desc=label)
 
     def map(
         self,

@@ -47,12 +47,30 @@ def integer_from(least: int) -> Rule:
     )
 
 
+def integer_between(least: int, most: int) -> Rule:
+    return Rule(
+        f"an integer from {least} to {most:,}",
+        lambda value: is_integer(value) and least <= value <= most,
+    )
+
+
+def pair_of(each: Rule) -> Rule:
+    return Rule(
+        f"a pair, each {each.wording}",
+        lambda value: (
+            isinstance(value, tuple | list) and len(value) == 2 and all(map(each.allows, value))
+        ),
+    )
+
+
 NONE = Rule("None", lambda value: value is None)
 BOOLEAN = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
 INTEGER = Rule("an integer", is_integer)
 NUMBER = Rule("a finite number", _is_number)
 NON_NEGATIVE = Rule("a finite number of 0 or more", lambda value: _is_number(value) and value >= 0)
 SHARE = Rule("a share between 0 and 1", lambda value: _is_number(value) and 0 < value < 1)
+FRACTION = Rule("a number from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1)
+TABLE = Rule("an array", lambda value: hasattr(value, "shape") or isinstance(value, list | tuple))
 TOLERANCE = Rule("a number from 0 to below 1", lambda value: _is_number(value) and 0 <= value < 1)
 TEXT = Rule("a name", lambda value: isinstance(value, str))
 FUNCTION = Rule("a function", callable)

@@ -65,6 +65,17 @@ class Rows:
         """A copy of some rows, given their numbers on the host."""
         return Rows(self.block(move(numbers, self.backend), sparse=self.is_sparse), self.name)
 
+    def weights_at(self, weights: Array | None, numbers: Array) -> Array | None:
+        """Those of the rows that `taken` gives."""
+        return (
+            None
+            if weights is None
+            else self.backend.take_rows(weights, move(numbers, self.backend))
+        )
+
+    def announce_columns(self, numbers: Array) -> None:
+        """Before blocks of these columns are read, for a matrix that must compute them first."""
+
     def reduce(self, job: Job, summary_of: Callable[..., Summary], *arguments: Any) -> Summary:
         """`summary_of(job, rows, *arguments)`. Rows that are in several parts merge the parts'."""
         return summary_of(job, self, *arguments)
@@ -266,19 +277,22 @@ def fill_rows(
     rows: Rows,
     fill: Callable[[slice, Array], Array],
     width: int,
-    dtype: Precision,
+    dtype: str,
     *,
     sparse: bool = False,
     allow_nan: bool = False,
     row_bytes: float = 0,
     threads: int | None = None,
+    refuse: Callable[[slice], None] | None = None,
 ) -> Array:
     """A result for each row. `fill(span, out)` writes a block's, and returns its finiteness."""
     job.check_output(rows.count * width, dtype, "transform them in batches")
     out = job.backend.empty((rows.count, width), dtype)
 
     bytes_each = row_bytes + 16 * ((rows.entries_per_row if sparse else rows.width) + width)
-    with watching(job.backend, partial(rows.refuse_overflow, allow_nan=allow_nan)) as require:
+    with watching(
+        job.backend, refuse or partial(rows.refuse_overflow, allow_nan=allow_nan)
+    ) as require:
 
         def work(span: slice) -> None:
             with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import lowdim
 
-_FEWEST_DEMO_ROWS = 3
+_FEWEST_DEMO_ROWS = 20
 
 
 def _row_count(text: str) -> int:
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lowdim", description=lowdim.__doc__)
     parser.add_argument("--version", action="version", version=f"lowdim {lowdim.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    summary = "reduce a swiss roll by PCA, MDS and kernel PCA, and draw the results"
+    summary = "reduce a swiss roll by four methods, cluster it, and draw the results"
     demo = commands.add_parser("demo", help=summary, description=summary)
     demo.add_argument(
         "--rows", type=_row_count, default=1_000_000, help="points on the roll (default: 1,000,000)"

@@ -34,6 +34,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     _anchor: ClassVar[str]
     #: The fitted attributes whose names do not end in an underscore.
     _private: ClassVar[tuple[str, ...]]
+    _fewest_rows: ClassVar[int] = 2
     device: str | None
     memory_limit: int | str | None
     verbose: bool
@@ -52,7 +53,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         else:
             for name in start._state():
                 delattr(start, name)
-            rows = start._training_rows(X, min_rows=1 if resume else 2)
+            rows = start._training_rows(X, min_rows=1 if resume else self._fewest_rows)
 
         def attempt(job: Job, rows: Rows) -> tuple[Self, Result]:
             draft, is_away = start._twin(), job.backend != rows.home
@@ -122,6 +123,12 @@ class Estimator(TransformerMixin, BaseEstimator):
                 "transform returns."
             )
         return rows
+
+    @staticmethod
+    def _mean(values: Array) -> float:
+        backend = backend_of(values)
+        with backend.activate():
+            return float(backend.xp.mean(backend.cast(values)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -225,10 +225,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
-        likelihoods = self.score_samples(X)
-        backend = backend_of(likelihoods)
-        with backend.activate():
-            return float(backend.xp.mean(backend.cast(likelihoods)))
+        return self._mean(self.score_samples(X))
 
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA, of shape (n_features, n_features)."""

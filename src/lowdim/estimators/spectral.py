@@ -84,7 +84,8 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
         self.residuals_ = backend.cast(embedding.relative_residuals(EPS[dtype]), dtype)
         self.n_passes_ = embedding.spectrum.passes
         self.method_ = embedding.method
-        self._projector, self._was_sparse = embedding.projector, rows.is_sparse
+        self._projector: Any = embedding.projector
+        self._was_sparse = rows.is_sparse
         self._training: Rows | None = rows.kept(copy=copy and self._needs_rows)
         #: What the model shows of each training row, unless it is computed on access.
         self._row_results: Array | None = None

@@ -18,6 +18,8 @@ class Anchors:
     @classmethod
     def of(cls, kernel: Kernel, rows: Rows, numbers: Array) -> "Anchors":
         index = move(numbers, rows.backend)
+        if kernel.is_given:
+            rows.announce_columns(numbers)
         return cls(kernel, index if kernel.is_given else rows.block(index, sparse=rows.is_sparse))
 
     @property

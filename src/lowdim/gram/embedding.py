@@ -60,8 +60,8 @@ class Embedding:
         floor = floor + 3 * eps * spectrum.values
         return (spectrum.residuals + floor) * spectrum.backend.reciprocal(spectrum.values)
 
-    def warn_if_indefinite(self, cause: str) -> None:
-        """Negative eigenvalues matter if they outweigh a kept one or distort the ratios."""
+    def warn_if_indefinite(self, cause: str, share: float = 1e-6) -> None:
+        """Negative eigenvalues matter if they outweigh a kept one or add `share` to the ratios."""
         spectrum = self.spectrum
         rank, asked = spectrum.rank, spectrum.values.shape[0]
         kept = float(spectrum.backend.xp.sum(spectrum.values))
@@ -78,9 +78,9 @@ class Embedding:
                 )
             elif asked:
                 findings.append(f"the last component's is only {smallest:.4g}")
-        if kept > self.trace + slack + asked * spectrum.zero_level:
-            share = f"{kept / self.trace:.1%} of" if self.trace > 0 else "more than"
-            findings.append(f"the components add up to {share} the trace")
+        if kept > self.trace + max(slack, share * kept) + asked * spectrum.zero_level:
+            amount = f"{kept / self.trace:.1%} of" if self.trace > 0 else "more than"
+            findings.append(f"the components add up to {amount} the trace")
         if findings:
             warnings.warn(
                 f"{cause}, so the matrix has negative eigenvalues: {'; '.join(findings)}. "

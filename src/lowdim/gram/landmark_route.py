@@ -19,7 +19,6 @@ from lowdim.solvers.moments import Scatter, Sum, root_of, summarise
 from lowdim.solvers.operators import Congruence
 from lowdim.solvers.spectrum import Spectrum, dense_spectrum
 
-_CHECKED_ROWS = 100
 # Long blocks make merging cheap, but Ctrl-C has to wait for one.
 _BLOCK_WORK = 3e10
 
@@ -31,10 +30,13 @@ class LandmarkProjector:
     anchors: Anchors
     means: Array
     coefficients: Array
+    #: Off for the training rows, which have been checked.
+    checks_rows: bool = False
 
     def project(self, job: Job, rows: Rows, training: Rows | None = None) -> Array:
         backend, width = job.backend, self.coefficients.shape[1]
-        self.anchors.kernel.check_new(job, rows)
+        if self.checks_rows:
+            self.anchors.kernel.check_new(job, rows)
         columns = self.anchors.columns(job, rows, rows.dtype)
         coefficients = backend.copy(backend.cast(self.coefficients, columns.matrix.kernel.dtype))
 
@@ -87,7 +89,8 @@ def landmark_moments(
     return summarise(job, "landmark moments", of_block, blocks, each, columns.threads)
 
 
-def embed_by_landmarks(request: Request) -> Embedding:
+def embed_by_landmarks(request: Request, checked: int = 100) -> Embedding:
+    """The residuals come from about `checked` exact rows of the matrix."""
     assert request.landmarks
     backend, xp, size = request.job.backend, request.job.backend.xp, request.rows.count
     job = request.job.reserve(
@@ -131,7 +134,9 @@ def embed_by_landmarks(request: Request) -> Embedding:
     )
     spectrum = replace(spectrum, vectors=None, passes=2).leading(kept)
     embedding = Embedding(spectrum, trace, "landmarks", projector)
-    return checked_embedding(replace(request, job=job), embedding, _CHECKED_ROWS)
+    embedding = checked_embedding(replace(request, job=job), embedding, checked)
+    assert isinstance(embedding.projector, LandmarkProjector)
+    return replace(embedding, projector=replace(embedding.projector, checks_rows=True))
 
 
 def _indefinite_pairs(

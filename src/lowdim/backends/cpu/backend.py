@@ -3,7 +3,13 @@
 import numpy as np
 
 from lowdim.backends import host
-from lowdim.backends.cpu import gram_kernels, plain_kernels, row_kernels, sparse_kernels
+from lowdim.backends.cpu import (
+    gram_kernels,
+    group_kernels,
+    plain_kernels,
+    row_kernels,
+    sparse_kernels,
+)
 from lowdim.backends.cpu.plain import NumpyBackend
 from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import ITEMSIZE, Array, Precision
@@ -44,7 +50,7 @@ class CpuBackend(NumpyBackend):
             return _csr_arrays(block)
         height, width = block.shape
         packed = np.zeros((width, -(-height // 16) * 16), block.dtype)
-        packed[:, :height] = block.T
+        self.mirror_tile(block, packed)
         return packed
 
     def distance_tile(self, left: Array, right: Array, distance: Distance, out: Array) -> None:
@@ -175,3 +181,37 @@ class CpuBackend(NumpyBackend):
         out = np.zeros((4, block.shape[1]))
         plain_kernels.column_moments(block.dtype)(_unit_stride(block), out)
         return tuple(out)
+
+    def transposed(self, array: Array) -> Array:
+        if array.dtype not in (np.float32, np.float64) or array.size < 2**12:
+            return super().transposed(array)
+        out = np.empty(array.T.shape, array.dtype)
+        self.mirror_tile(array, out)
+        return out
+
+    def nearest(self, block: Array, centres: Array) -> tuple[Array, Array]:
+        if host.is_sparse(block):
+            return super().nearest(block, centres)
+        labels, squares = np.empty((2, 1, len(block)), block.dtype)
+        group_kernels.nearest(block.dtype)(
+            _unit_stride(block), _unit_stride(centres), labels, squares
+        )
+        return labels[0].astype(np.int32), squares[0]
+
+    def group_sums(
+        self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
+    ) -> Array:
+        if host.is_sparse(block):
+            return super().group_sums(block, labels, origins, weights, count)
+        out, weights = (
+            np.zeros((count, block.shape[1] + 1)),
+            np.empty(0) if weights is None else weights,
+        )
+        arrays = map(_unit_stride, (block, labels, origins))
+        group_kernels.group_sums(block.dtype)(*arrays, weights, out)
+        return out
+
+    def shift_groups(self, block: Array, labels: Array, origins: Array, dtype: Precision) -> Array:
+        block, out = _unit_stride(self.cast(block, dtype)), np.empty(block.shape, dtype)
+        group_kernels.shift_groups(out.dtype)(block, labels, _unit_stride(origins), out)
+        return out

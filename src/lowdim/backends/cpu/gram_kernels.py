@@ -4,6 +4,8 @@ Their portable twins in `Backend` state what each computes.
 """
 
 import numba
+import numpy as np
+from numba.extending import register_jitable
 
 from lowdim.backends import formulas
 from lowdim.backends.cpu.exponential import exp_less
@@ -14,6 +16,7 @@ from lowdim.backends.cpu.lanes import (
     entry,
     lane_count,
     load,
+    row_of,
     store,
     transpose_square,
     with_sign,
@@ -112,8 +115,8 @@ def square_tile(distances: Array, out: Array) -> None:
             store(formula.halved_square(distance), out, i, j, width - j)
 
 
-@kernel("in2 out2")
-def mirror_tile(tile: Array, out: Array) -> None:
+@register_jitable
+def mirror(tile: Array, out: Array) -> None:
     zero = zeros(tile, BLOCK_BYTES)
     step = lane_count(zero)
     height, width = tile.shape
@@ -122,8 +125,14 @@ def mirror_tile(tile: Array, out: Array) -> None:
         for i in range(0, whole_rows, step):
             transpose_square(zero, tile, i, j, out)
     for j in range(width):
+        line = row_of(out, j, height)
         for i in range(whole_rows if j < whole_columns else 0, height):
-            out[j, i] = entry(tile, i, j)
+            line[np.uint64(i)] = entry(tile, i, j)
+
+
+@kernel("in2 out2")
+def mirror_tile(tile: Array, out: Array) -> None:
+    mirror(tile, out)
 
 
 @kernel("in2 in2 out2")

@@ -99,6 +99,14 @@ def zeros(typing: Any, array: Any, size: Any) -> Any:
 
 
 @intrinsic
+def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
+
+    return then(left, right, then, otherwise), emit
+
+
+@intrinsic
 def lane_count(typing: Any, lanes: Any) -> Any:
     return types.int64(lanes), lambda context, *_: context.get_constant(types.int64, lanes.count)
 
@@ -127,6 +135,17 @@ def entry(typing: Any, array: Any, row: Any, column: Any) -> Any:
         return builder.load(_address(context, builder, array, *values))
 
     return array.dtype(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """Start to load array[row, column] into the second-level cache. Any address will do."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
+
+    return types.void(array, types.int64, types.int64), emit
 
 
 @intrinsic

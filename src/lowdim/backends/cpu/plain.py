@@ -161,3 +161,20 @@ class NumpyBackend(Backend):
         if host.is_sparse(block):
             return host.sparse_column_moments(block, weights)
         return super().column_moments(block, weights)
+
+    def squared_distances(self, block: Array, centres: Array, transposed: bool = False) -> Array:
+        if not host.is_sparse(block):
+            return super().squared_distances(block, centres, transposed)
+        squares = self.sparse_product(block, -2 * centres.T) + self.row_squares(centres)
+        squares = np.maximum(squares + self.row_squares(block)[:, None], 0.0)
+        return squares.T if transposed else squares
+
+    def group_sums(
+        self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
+    ) -> Array:
+        if not host.is_sparse(block):
+            return super().group_sums(block, labels, origins, weights, count)
+        totals = np.bincount(labels, weights, count)[:, None]
+        return np.hstack(
+            [host.sparse_group_sums(block, labels, weights, count) - totals * origins, totals]
+        )

@@ -1,0 +1,274 @@
+"""Linear discriminant analysis."""
+
+import warnings
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
+from sklearn.utils.validation import check_is_fitted
+
+from lowdim.backends import CPU, Array, Precision, backend_of, move
+from lowdim.backends.precision import EPS
+from lowdim.blocks import parameters as rule
+from lowdim.blocks.job import Job
+from lowdim.blocks.labels import as_labels
+from lowdim.blocks.placement import relocate
+from lowdim.blocks.rows import Rows, as_weights
+from lowdim.estimators.base import Estimator, as_result
+from lowdim.solvers.lda.discriminants import Discriminants, find_discriminants
+from lowdim.solvers.lda.problem import LdaProblem, Summary
+
+
+class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Estimator):
+    """The directions that best separate labelled classes, and the classifier along them.
+
+    Parameters
+    ----------
+    solver, store_covariance
+        Accepted as in scikit-learn, and without effect.
+    shrinkage : float or "auto", default None
+        The share by which to move the covariance within the classes towards a multiple of the
+        identity. "auto" takes Ledoit and Wolf's estimate for each class, on standardised columns.
+    priors : array of shape (n_classes,), default: the classes' shares of the rows
+    n_components : int, default: min(n_classes - 1, n_features)
+        Of `transform`. The classifier uses them all.
+    tol : float, default 1e-4
+        Standardised directions whose deviation within the classes is below it count as having none.
+    covariance_estimator : estimator, default None
+        One of `sklearn.covariance`, fitted to each class on the host, in place of `shrinkage`.
+    within : "pooled" or "balanced", default "pooled"
+        Weigh the classes' covariances by their sizes, or equally.
+    device : "cpu", "cuda" or "cuda:1", default None
+        Where to compute, if not where the input lives. Results return to the input's device.
+    memory_limit : int or str, default None
+        Working memory, as bytes or as in "4GB". None is a safe share of what is free.
+    verbose : bool, default False
+        Show progress bars.
+
+    Attributes
+    ----------
+    classes_, priors_ : arrays of shape (n_classes,)
+    means_ : array of shape (n_classes, n_features)
+    xbar_ : array of shape (n_features,)
+    scalings_ : array of shape (n_features, min(n_classes - 1, n_features))
+    eigenvalues_, explained_variance_ratio_ : arrays of shape (n_components,)
+        Of inverse(within) times the scatter between the classes. Within is the pooled scatter, or
+        if "balanced" the sum of the classes' covariances.
+    coef_, intercept_ : arrays with a row for each class, or one row for two classes
+    covariance_ : array of shape (n_features, n_features)
+        Computed on each access.
+    """
+
+    _anchor = "means_"
+    _private = ("_summary", "_within", "_model", "_dtype")
+    _rules: ClassVar[dict[str, rule.Rule]] = {
+        "solver": rule.one_of("svd", "lsqr", "eigen"),
+        "shrinkage": rule.NONE | rule.one_of("auto") | rule.FRACTION,
+        "n_components": rule.NONE | rule.integer_from(1),
+        "store_covariance": rule.BOOLEAN,
+        "covariance_estimator": rule.NONE
+        | rule.Rule("an estimator", lambda value: hasattr(value, "fit")),
+        "within": rule.one_of("pooled", "balanced"),
+    }
+
+    def __init__(
+        self,
+        solver: str = "svd",
+        shrinkage: float | Literal["auto"] | None = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: float = 1e-4,
+        covariance_estimator: Any = None,
+        *,
+        within: Literal["pooled", "balanced"] = "pooled",
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.solver = solver
+        self.shrinkage = shrinkage
+        self.priors = priors
+        self.n_components = n_components
+        self.store_covariance = store_covariance
+        self.tol = tol
+        self.covariance_estimator = covariance_estimator
+        self.within = within
+        self.device = device
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X, of shape (n_samples, n_features). A weight of 2 counts a row twice."""
+        self._train(X, partial(type(self)._fit, y=y, sample_weight=sample_weight))
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The model is then that of one `fit` to all rows so far.
+
+        Classes may first appear in any batch. If `classes` is given, other labels are refused.
+        """
+        step = partial(type(self)._extend, y=y, classes=classes, sample_weight=sample_weight)
+        self._train(X, step, resume=True)
+        return self
+
+    def _problem(self, job: Job, rows: Rows, y: Any, sample_weight: Any) -> LdaProblem:
+        if self.covariance_estimator is not None and self.shrinkage:
+            raise ValueError("covariance_estimator and shrinkage do the same job. Leave one out.")
+        labels, weights = as_labels(y, rows), as_weights(sample_weight, rows)
+        shrinkage = self.shrinkage if self.shrinkage in (None, "auto") else float(self.shrinkage)
+        return LdaProblem(
+            job,
+            rows,
+            labels,
+            weights,
+            self.within == "balanced",
+            shrinkage,
+            self.covariance_estimator,
+        )
+
+    def _fit(self, job: Job, rows: Rows, y: Any, sample_weight: Any) -> None:
+        problem = self._problem(job, rows, y, sample_weight)
+        for dtype in (problem.first_dtype, "float64"):
+            summary, is_safe = problem.summarise(dtype)
+            if (
+                is_safe
+                and self._store(problem, summary, rows.dtype, complete=True) * EPS[dtype] < 4e-5
+            ):
+                break
+            if dtype == "float64":
+                break
+
+    def _extend(self, job: Job, rows: Rows, y: Any, classes: Any, sample_weight: Any) -> None:
+        problem, earlier = (
+            self._problem(job, rows, y, sample_weight),
+            getattr(self, "_summary", None),
+        )
+        if classes is not None:
+            problem.refuse_other_labels(
+                move(classes, CPU) if backend_of(classes) is not CPU else classes
+            )
+        dtype = rows.dtype if earlier is None or self._dtype == "float32" else "float64"
+        self._store(problem, problem.extend(earlier), dtype, complete=False)
+
+    def _store(
+        self, problem: LdaProblem, summary: Summary, dtype: Precision, complete: bool
+    ) -> float:
+        """Returns how much the result magnifies errors in the summary."""
+        backend, within = problem.job.backend, problem.within(summary)
+        xp, counts, labels = backend.xp, within.mean.weight[:, 0], within.classes.labels
+        total, most = float(xp.sum(counts)), min(len(labels) - 1, problem.rows.width)
+        if complete:
+            self._check_classes(len(labels), total, most, problem.weights is None)
+        priors = self._priors(counts, complete)
+        model, growth = find_discriminants(problem.job, within, priors, float(self.tol))
+        count = min(most, self.n_components or most)
+        per_covariance = total / len(labels) if problem.balanced else 1.0
+
+        self._summary, self._within, self._model = summary, within, model
+        self._dtype: Precision = dtype
+        self.classes_ = relocate(labels, backend)
+        self.priors_, self.xbar_ = backend.cast(priors, dtype), backend.cast(model.centre, dtype)
+        self.means_ = backend.cast(within.mean.value, dtype)
+        self.scalings_ = as_result(model.scalings, dtype)
+        self.eigenvalues_ = as_result(model.values[:count] * per_covariance, dtype)
+        self.explained_variance_ratio_ = backend.cast(
+            model.values[:count] / (float(xp.sum(model.values)) or 1.0), dtype
+        )
+        coefficients = model.coefficients.T
+        intercepts = model.intercepts - coefficients @ model.centre
+        if len(labels) == 2:
+            coefficients, intercepts = (
+                coefficients[1:, :] - coefficients[:1, :],
+                intercepts[1:] - intercepts[:1],
+            )
+        self.coef_, self.intercept_ = (
+            as_result(coefficients, dtype),
+            backend.narrow(intercepts, dtype),
+        )
+        return growth
+
+    def _check_classes(self, count: int, total: float, most: int, is_unweighted: bool) -> None:
+        if count < 2:
+            raise ValueError("y has only one class, and LDA needs two or more to separate.")
+        if is_unweighted and total <= count:
+            raise ValueError(
+                f"The number of samples must be more than the number of classes, but each of the "
+                f"{count} rows has a class of its own. Is y a column of ids?"
+            )
+        if (self.n_components or 0) > most:
+            raise ValueError(
+                f"n_components={self.n_components} cannot be larger than min(n_features, "
+                f"n_classes - 1)={most}. Lower it."
+            )
+
+    def _priors(self, counts: Array, complete: bool) -> Array:
+        """Until `partial_fit` has seen as many classes as there are priors, their shares serve."""
+        backend, count = backend_of(counts), counts.shape[0]
+        shares = counts / backend.xp.sum(counts)
+        if self.priors is None:
+            return shares
+        source = backend_of(self.priors)
+        priors = CPU.cast(move(source.adopt(self.priors, "priors"), CPU))
+        if priors.ndim == 1 and len(priors) > count and not complete:
+            return shares
+        if priors.shape != (count,) or not (
+            np.isfinite(priors).all() and priors.min() >= 0 < priors.max()
+        ):
+            raise ValueError(
+                f"priors={self.priors!r} is not valid. The priors must be non-negative, not all "
+                f"zero, and one for each of the {count} classes."
+            )
+        if abs(priors.sum() - 1) > 1e-5:
+            warnings.warn(
+                f"The priors do not sum to 1, so they are divided by {priors.sum():g}.",
+                stacklevel=2,
+            )
+        return move(priors / priors.sum(), backend)
+
+    @property
+    def covariance_(self) -> Array:
+        check_is_fitted(self)
+        with backend_of(self.means_).activate():
+            return as_result(self._within.dense(), self._dtype)
+
+    def transform(self, X: Any) -> Array:
+        """Scores of the rows of X, of shape (m, n_components)."""
+        rows, count = self._new_rows(X), self._n_features_out
+        return self._for_each_row(
+            rows, self._model, partial(Discriminants.scores, count=count), count
+        )
+
+    def _evidence(self, X: Any, form: str) -> Array:
+        rows, evidence = self._new_rows(X), partial(Discriminants.evidence, form=form)
+        return self._for_each_row(rows, self._model, evidence, self.classes_.shape[0])
+
+    def decision_function(self, X: Any) -> Array:
+        """Log probabilities up to a term for each row; for two classes, the second's log odds."""
+        values = self._evidence(X, "decision")
+        return values[:, 0] if self.classes_.shape[0] == 2 else values
+
+    def predict_proba(self, X: Any) -> Array:
+        """Of shape (m, n_classes)."""
+        return self._evidence(X, "probability")
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Of shape (m, n_classes)."""
+        return self._evidence(X, "log")
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class of each row. Labels that are not numbers come as NumPy's."""
+        codes, home = self._evidence(X, "best")[:, 0], backend_of(self.classes_)
+        with home.activate():
+            return home.take_rows(self.classes_, move(codes, home))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class `predict` gets right."""
+        rows = self._new_rows(X).on(CPU)
+        is_right = move(self.predict(X), CPU) == as_labels(y, rows)
+        return float(np.average(is_right, weights=as_weights(sample_weight, rows)))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.eigenvalues_.shape[0]

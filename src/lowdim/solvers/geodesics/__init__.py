@@ -1,0 +1,1 @@
+"""Distances along a graph of neighbours. All of this runs on the host."""

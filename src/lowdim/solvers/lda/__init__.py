@@ -1,0 +1,1 @@
+"""Linear discriminants, from summaries of the classes."""

@@ -1,0 +1,184 @@
+"""Summaries of labelled rows that merge: their moments or, for wide data, the rows themselves."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from lowdim.backends import Array, Backend, Precision, backend_of, move
+from lowdim.blocks.job import Job
+from lowdim.blocks.labels import encode
+from lowdim.blocks.rows import Rows
+from lowdim.solvers.moments import Mean, summarise
+
+#: One scatter matrix, one for each class, or those and the third and fourth moments.
+Detail: TypeAlias = Literal["pooled", "each", "fourth"]
+
+_BLOCK_WORK = 3e10
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Sorted labels. They may be of any type, so they stay on the host."""
+
+    on_host = True
+
+    labels: Array
+
+    def union(self, other: "Classes") -> "Classes":
+        if self is other:
+            return self
+        if len({isinstance(side.labels[0], str) for side in (self, other)}) > 1:
+            raise ValueError("y mixes text and numbers. Convert all labels to one type.")
+        return Classes(np.unique(np.concatenate([self.labels, other.labels])))
+
+    def places_in(self, union: "Classes") -> Array:
+        return np.searchsorted(union.labels, self.labels)
+
+
+@dataclass(frozen=True)
+class ClassMoments:
+    classes: Classes
+    #: Classes by features.
+    mean: Mean
+    #: With y the rows less their class's mean, sums of y_i y_j, y_i^2 y_j and y_i^2 y_j^2. Each is
+    #: a stack of a matrix for each class; or else the first alone is one matrix for all.
+    sums: tuple[Array, ...]
+
+    @property
+    def detail(self) -> Detail:
+        return "pooled" if self.sums[0].ndim == 2 else "each" if len(self.sums) == 1 else "fourth"
+
+    def among(self, classes: Classes) -> "ClassMoments":
+        """With zeros for the other classes."""
+        if len(classes.labels) == len(self.classes.labels):
+            return self
+        backend = backend_of(self.mean.origin)
+        sources = np.full(len(classes.labels), len(self.classes.labels))
+        sources[self.classes.places_in(classes)] = np.arange(len(self.classes.labels))
+
+        def spread(array: Array) -> Array:
+            padded = backend.xp.concat([array, backend.zeros((1, *array.shape[1:]))])
+            return backend.take_rows(padded, move(sources, backend))
+
+        sums = self.sums if self.detail == "pooled" else tuple(map(spread, self.sums))
+        return ClassMoments(classes, Mean(*map(spread, vars(self.mean).values())), sums)
+
+    def merge(self, other: "ClassMoments") -> "ClassMoments":
+        classes = self.classes.union(other.classes)
+        ours, theirs = self.among(classes), other.among(classes)
+        mean, link = ours.mean.merge(theirs.mean)
+        if self.detail == "pooled":
+            total = backend_of(link).scatter(link)
+            total += ours.sums[0]
+            return ClassMoments(
+                classes, mean, (backend_of(link).accumulate(total, theirs.sums[0]),)
+            )
+        sums = zip(ours._about(mean), theirs._about(mean), strict=True)
+        return ClassMoments(classes, mean, tuple(a + b for a, b in sums))
+
+    def _about(self, mean: Mean) -> list[Array]:
+        """The sums with y + g in place of y, where g is the gap between the means."""
+        xp, weight = backend_of(mean.origin).xp, self.mean.weight[:, :, None]
+        gap = (self.mean.origin - mean.origin) + (self.mean.offset - mean.offset)
+        down, across = gap[:, :, None] * xp.sign(weight), gap[:, None, :] * xp.sign(weight)
+        second = self.sums[0]
+        moved = [second + weight * down * across]
+        if self.detail == "fourth":
+            squares, (third, fourth) = xp.linalg.diagonal(second)[:, :, None], self.sums[1:]
+            moved.append(third + across * squares + down * (second + moved[0]))
+            half = 2 * across * third + across**2 * squares
+            moved.append(fourth + half + half.mT + down * across * (3 * second + moved[0]))
+        return moved
+
+
+def centre_groups(
+    backend: Backend,
+    block: Array,
+    codes: Array,
+    weights: Array | None,
+    count: int,
+    dtype: Precision,
+) -> tuple[Mean, Array]:
+    """The classes' means; and the rows less theirs, times the roots of their weights."""
+    firsts, labels = np.zeros(count, np.int64), move(codes, backend)
+    firsts[codes[::-1]] = np.arange(len(codes))[::-1]
+    origins = backend.cast(backend.take_rows(block, move(firsts, backend)))
+    sums = backend.group_sums(block, labels, origins, weights, count)
+    weight = sums[:, -1:]
+    mean = Mean(weight, origins, sums[:, :-1] * backend.reciprocal(weight))
+    centred = backend.shift_groups(block, labels, mean.value, dtype)
+    if weights is not None:
+        centred *= backend.cast(backend.xp.sqrt(weights), dtype)[:, None]
+    return mean, centred
+
+
+def class_moments(
+    job: Job, rows: Rows, labels: Array, weights: Array | None, detail: Detail, dtype: Precision
+) -> ClassMoments:
+    """One pass, with products in `dtype`. Callers check that the result is finite."""
+    backend, width = job.backend, rows.width
+    found, codes = encode(labels, rows.skipped)
+    classes, count = Classes(found), len(found)
+    matrices = {"pooled": 1, "each": count, "fourth": 3 * count}[detail]
+    size = 8 * (matrices * width**2 + 8 * count * width)
+    job = job.reserve(
+        8 * size,
+        f"LDA of {count:,} classes with {matrices:,} scatter matrices of {width:,} x {width:,}",
+        "reduce the features by PCA first",
+    )
+
+    def of_block(span: slice) -> ClassMoments:
+        shares = None if weights is None else weights[span]
+        mean, centred = centre_groups(backend, rows.block(span), codes[span], shares, count, dtype)
+        if detail == "pooled":
+            return ClassMoments(classes, mean, (backend.scatter(centred),))
+        sums = tuple(backend.zeros((count, width, width)) for _ in range(matrices // count))
+        for code in np.unique(codes[span]).tolist():
+            members = move(np.flatnonzero(codes[span] == code), backend)
+            own = backend.take_rows(centred, members)
+            sums[0][code, ...] = backend.cast(backend.scatter(own))
+            if detail == "fourth":
+                squares = own * own
+                if shares is not None:
+                    squares *= backend.xp.sqrt(
+                        backend.reciprocal(backend.take_rows(shares, members))
+                    )[:, None]
+                sums[1][code, ...], sums[2][code, ...] = (
+                    backend.scatter(squares, own),
+                    backend.scatter(squares),
+                )
+        return ClassMoments(classes, mean, sums)
+
+    longest = min(
+        max(2048, 6 * width, 4 * count) * min(matrices, 8), max(256, int(_BLOCK_WORK / width**2))
+    )
+    blocks = job.blocks(
+        rows.count, 16 * width + 8 * count * backend.is_asynchronous, at_least=longest
+    )
+    moments = summarise(job, "class moments", of_block, blocks, 2 * size)
+    return replace(moments, sums=tuple(map(backend.cast, moments.sums)))
+
+
+@dataclass(frozen=True)
+class ClassRows:
+    """With fewer rows than features, the rows are their own smallest summary."""
+
+    rows: Array
+    labels: Classes
+    weights: Array
+
+    @classmethod
+    def of(cls, job: Job, rows: Rows, labels: Array, weights: Array | None) -> "ClassRows":
+        job.reserve(64 * rows.count * rows.width, f"LDA of {rows.count:,} x {rows.width:,} values")
+        rows.refuse_non_finite()
+        block = job.backend.copy(rows.block(slice(0, rows.count), "float64"))
+        shares = job.backend.zeros(rows.count) + (1 if weights is None else weights)
+        return cls(block, Classes(labels.copy()), shares)
+
+    def merge(self, other: "ClassRows") -> "ClassRows":
+        xp, _ = backend_of(self.rows).xp, self.labels.union(other.labels)
+        labels = Classes(np.concatenate([self.labels.labels, other.labels.labels]))
+        return ClassRows(
+            xp.concat([self.rows, other.rows]), labels, xp.concat([self.weights, other.weights])
+        )

@@ -1,0 +1,120 @@
+"""What is asked of LDA, and the summary of the rows that serves it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.base import clone
+
+from lowdim.backends import CPU, Array, Precision, move
+from lowdim.backends.precision import wide_enough
+from lowdim.blocks.job import Job
+from lowdim.blocks.rows import Rows
+from lowdim.solvers.lda import within
+from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows, Detail, class_moments
+from lowdim.solvers.lda.within import Shrinkage, Within
+from lowdim.solvers.moments import Mean, check_magnitudes
+
+Summary: TypeAlias = ClassMoments | ClassRows
+
+# Below this many multiply-adds, float32 saves nothing worth having.
+_SMALL_WORK = 3e7
+
+
+@dataclass(frozen=True)
+class LdaProblem:
+    job: Job
+    rows: Rows
+    labels: Array
+    weights: Array | None
+    balanced: bool
+    shrinkage: Shrinkage
+    covariance_estimator: Any
+
+    @property
+    def _detail(self) -> Detail:
+        return "fourth" if self.shrinkage == "auto" else "each" if self.balanced else "pooled"
+
+    def _is_wide(self, count: int) -> bool:
+        return 2 * count < self.rows.width and self.covariance_estimator is None
+
+    @property
+    def first_dtype(self) -> Precision:
+        rows = self.rows
+        is_small = rows.count * rows.width**2 < _SMALL_WORK
+        return (
+            "float64"
+            if is_small or self._is_wide(rows.count) or self._detail == "fourth"
+            else rows.dtype
+        )
+
+    def summarise(self, dtype: Precision) -> tuple[Summary, bool]:
+        """Also whether the values were within the range of `dtype`."""
+        rows, backend = self.rows, self.job.backend
+        if self._is_wide(rows.count):
+            return rows.reduce(self.job, ClassRows.of, self.labels, self.weights), True
+        moments = rows.reduce(
+            self.job, class_moments, self.labels, self.weights, self._detail, dtype
+        )
+        squares = backend.xp.linalg.diagonal(moments.sums[0])
+        if not backend.all_finite(squares):
+            rows.refuse_non_finite()
+        with np.errstate(all="ignore"):
+            smallest = 1 / (backend.peak(backend.reciprocal(squares)) or 1.0)
+        sizes = [(size / rows.count) ** 0.5 for size in (backend.peak(squares), smallest)]
+        return moments, dtype == "float64" or (sizes[0] > 0 and wide_enough(dtype, *sizes) == dtype)
+
+    def extend(self, earlier: Summary | None) -> Summary:
+        if self.covariance_estimator is not None:
+            raise ValueError("covariance_estimator needs all rows at once. Use fit, or shrinkage.")
+        if earlier is None:
+            return self.summarise("float64")[0]
+        if isinstance(earlier, ClassRows):
+            if self._is_wide(self.rows.count + earlier.rows.shape[0]):
+                return earlier.merge(
+                    self.rows.reduce(self.job, ClassRows.of, self.labels, self.weights)
+                )
+            kept = Rows(earlier.rows), earlier.labels.labels, earlier.weights
+            earlier = class_moments(self.job.quiet(), *kept, self._detail, "float64")
+        if earlier.detail != self._detail:
+            raise ValueError("`within` or `shrinkage` changed between batches. Start a new model.")
+        added = self.rows.reduce(
+            self.job, class_moments, self.labels, self.weights, self._detail, "float64"
+        )
+        if not self.job.backend.all_finite(added.sums[0]):
+            self.rows.refuse_overflow()
+        return earlier.merge(added)
+
+    def refuse_other_labels(self, classes: Any) -> None:
+        if len(others := np.setdiff1d(self.labels, classes)):
+            raise ValueError(f"y has the label {others[0]!r}, which is not among `classes`.")
+
+    def within(self, summary: Summary) -> Within:
+        """Of the classes that have any weight."""
+        backend = self.job.backend
+        weights = summary.weights if isinstance(summary, ClassRows) else summary.mean.weight
+        if not backend.peak(weights):
+            raise ValueError("sample_weight is zero for all rows. Some weights must be positive.")
+        with np.errstate(all="ignore"):
+            if isinstance(summary, ClassRows):
+                found = within.of_rows(summary, self.balanced, self.shrinkage)
+            else:
+                found = within.of_moments(summary, self.balanced, self.shrinkage)
+            whole = Mean(backend.zeros(1) + 1, found.mean.origin, found.mean.offset)
+            check_magnitudes(self.rows, whole, found.variances)
+        if self.covariance_estimator is not None:
+            found = replace(found, matrix=self._estimated(found))
+        seen = np.flatnonzero(backend.to_host(found.mean.weight[:, 0]))
+        parts = (backend.take_rows(part, move(seen, backend)) for part in vars(found.mean).values())
+        return replace(found, classes=Classes(found.classes.labels[seen]), mean=Mean(*parts))
+
+    def _estimated(self, found: Within) -> Array:
+        if self.weights is not None:
+            raise ValueError("covariance_estimator takes no sample_weight. Use shrinkage.")
+        rows, counts = self.rows.on(CPU), move(found.mean.weight[:, 0], CPU)
+        shares = np.full(len(counts), 1 / len(counts)) if self.balanced else counts / counts.sum()
+        total = np.zeros((rows.width, rows.width))
+        for label, share in zip(found.classes.labels, shares, strict=True):
+            members = rows.block(np.flatnonzero(self.labels == label), "float64")
+            total += share * clone(self.covariance_estimator).fit(members).covariance_
+        return move(total, self.job.backend)
