@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lowdim.estimators.pca import PCA
     from lowdim.estimators.som import SelfOrganizingMap
     from lowdim.estimators.standardizer import Standardizer
+    from lowdim.files.models import load, save
     from lowdim.gram.functions import center_gram, gram_matrix, gram_product
 
 __version__ = "0.1.0"
@@ -29,7 +30,9 @@ __all__ = [
     "datasets",
     "gram_matrix",
     "gram_product",
+    "load",
     "plot",
+    "save",
 ]
 
 # Names load on first use, so that `lowdim --help` does not wait for scikit-learn and Numba.
@@ -42,6 +45,8 @@ _HOMES = {
     "SelfOrganizingMap": "estimators.som",
     "KernelPCA": "estimators.kernel_pca",
     "Standardizer": "estimators.standardizer",
+    "load": "files.models",
+    "save": "files.models",
     "center_gram": "gram.functions",
     "gram_matrix": "gram.functions",
     "gram_product": "gram.functions",

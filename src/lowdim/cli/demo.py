@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from pathlib import Path
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ _WARM_UP_ROWS = 3000
 _CLUSTERS = 9
 
 
-def run(rows: int, output: Path) -> None:
+def run(flags: Namespace) -> None:
+    rows, output = flags.rows, flags.output
     if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
         raise OSError(f"cannot write {output}. Name another file with --output.")
     X, _ = swiss_roll(rows, noise=0.05, random_state=0)

@@ -2,6 +2,7 @@
 
 import platform
 import warnings
+from argparse import Namespace
 from importlib import metadata
 
 from threadpoolctl import threadpool_info
@@ -17,7 +18,7 @@ _PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "array-api-compat")
 _OPTIONAL = ("cupy", "cupy-cuda12x", "cupy-cuda13x", "numba-cuda", "torch")
 
 
-def run() -> None:
+def run(flags: Namespace) -> None:
     print(f"lowdim {lowdim.__version__}, Python {platform.python_version()}, {platform.platform()}")
     for name in (*_PACKAGES, *_OPTIONAL):
         if found := next(iter(metadata.distributions(name=name)), None):

@@ -1,63 +1,57 @@
-"""Flags and exit codes. A command's own module loads only when it runs."""
+"""Exit codes and messages. A command's own module loads only when it runs."""
 
 import argparse
+import re
+import signal
 import sys
+import threading
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from importlib import import_module
 
-import lowdim
+from lowdim.cli.flags import METHODS, parser
 
-_FEWEST_DEMO_ROWS = 20
-
-
-def _row_count(text: str) -> int:
-    try:
-        count = float(text.replace(",", ""))
-    except ValueError:
-        count = 0
-    if count < _FEWEST_DEMO_ROWS or not count.is_integer():
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a whole number of {_FEWEST_DEMO_ROWS} or more"
-        )
-    return int(count)
+# The library's words for what flags do here.
+_FLAGS = {
+    "Standardizer(impute=True)": "--impute",
+    "n_components": "-k",
+    "n_clusters": "-k",
+    **{
+        name: "--" + name.replace("_", "-")
+        for name in ("memory_limit", "n_landmarks", "n_neighbors")
+    },
+}
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="lowdim", description=lowdim.__doc__)
-    parser.add_argument("--version", action="version", version=f"lowdim {lowdim.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    summary = "reduce a swiss roll by four methods, cluster it, and draw the results"
-    demo = commands.add_parser("demo", help=summary, description=summary)
-    demo.add_argument(
-        "--rows", type=_row_count, default=1_000_000, help="points on the roll (default: 1,000,000)"
-    )
-    demo.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("lowdim-demo.png"),
-        help="the picture to write (default: lowdim-demo.png)",
-    )
-    summary = "show versions, threads, devices, and the kernels in use"
-    commands.add_parser("info", help=summary, description=summary)
-    return parser
+def _say(message: object) -> None:
+    """On one line, and with no control characters from a user's file."""
+    text = " ".join(str(message).split())
+    for word, flag in _FLAGS.items():
+        text = text.replace(f"{word}=", f"{flag} ").replace(word, flag)
+    print("lowdim:", re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text), file=sys.stderr)
+
+
+def _run(flags: argparse.Namespace) -> None:
+    name = "fit" if flags.command in METHODS else flags.command
+    with warnings.catch_warnings(action="default", category=UserWarning):
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        import_module(f"lowdim.cli.{name}").run(flags)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    flags = _parser().parse_args(arguments)
+    flags = parser().parse_args(arguments)
+    can_handle = threading.current_thread() is threading.main_thread()
+    # A scheduler's request to stop must clean up as Ctrl-C does.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler) if can_handle else None
     try:
-        if flags.command == "info":
-            from lowdim.cli import info
-
-            info.run()
-        else:
-            from lowdim.cli import demo
-
-            demo.run(flags.rows, flags.output)
+        _run(flags)
     except (ValueError, MemoryError, OSError) as error:
-        print(f"lowdim: {error}", file=sys.stderr)
+        _say(str(error) or "out of memory. Set --memory-limit.")
         return 1
     except KeyboardInterrupt:
-        print("lowdim: interrupted", file=sys.stderr)
+        _say("interrupted")
         return 130
+    finally:
+        if can_handle:
+            signal.signal(signal.SIGTERM, earlier)
     return 0

@@ -43,10 +43,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         self, X: Any, step: Callable[[Self, Job, Rows], Result], *, resume: bool = False
     ) -> Result:
         """`step` fits a copy, whose state becomes this model's only if nothing goes wrong."""
-        parameters = self.get_params(deep=False)
-        for name, allowed in (_SHARED_RULES | self._rules).items():
-            if name in parameters:
-                allowed.check(name, parameters[name])
+        self._check_parameters()
         start = self._twin()
         if resume and hasattr(self, self._anchor):
             rows = start._new_rows(X)
@@ -69,6 +66,17 @@ class Estimator(TransformerMixin, BaseEstimator):
         draft, result = start._placement().run(rows, attempt)
         self.__dict__ = draft.__dict__
         return result
+
+    def _check_parameters(self) -> None:
+        parameters = self.get_params(deep=False)
+        for name, allowed in (_SHARED_RULES | self._rules).items():
+            if name in parameters:
+                allowed.check(name, parameters[name])
+
+    def _saved_state(self) -> dict[str, Any]:
+        """What a model file holds."""
+        state: Any = self.__getstate__()
+        return {name: state[name] for name in self._state()}
 
     def _twin(self) -> Self:
         twin = object.__new__(type(self))

@@ -189,6 +189,12 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         )
         return growth
 
+    def _keep(self, count: int) -> None:
+        """As if `n_components` had been at most `count`, with no further pass."""
+        self.eigenvalues_ = self.eigenvalues_[:count]
+        self.explained_variance_ratio_ = self.explained_variance_ratio_[:count]
+        self.n_components = self._n_features_out
+
     def _check_classes(self, count: int, total: float, most: int, is_unweighted: bool) -> None:
         if count < 2:
             raise ValueError("y has only one class, and LDA needs two or more to separate.")

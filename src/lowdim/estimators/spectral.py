@@ -17,6 +17,7 @@ from lowdim.estimators.base import Estimator, as_result, generator, tolerance
 from lowdim.gram.embedding import Embedding, Projector
 from lowdim.gram.kernel import Kernel
 from lowdim.gram.request import Request
+from lowdim.gram.tiled_route import KernelProjector
 
 
 class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
@@ -107,6 +108,12 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
 
     def _training_scores(self, attribute: str) -> Array:
         return self._project(self._rows(attribute), self._projector, None, self._n_features_out)
+
+    def _saved_state(self) -> dict[str, Any]:
+        is_used = (
+            isinstance(self._projector, KernelProjector) and not self._projector.kernel.is_given
+        )
+        return super()._saved_state() | ({} if is_used else {"_training": None})
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())

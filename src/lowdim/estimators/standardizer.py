@@ -22,8 +22,8 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
 
     Parameters
     ----------
-    scale : bool, default True
-        False only centres.
+    center, scale : bool, default True
+        With both False, `impute` alone is left.
     impute : bool, default False
         Fill NaN with the column's mean, before its deviation is taken. Otherwise NaN is an error.
     device : "cpu", "cuda" or "cuda:1", default None
@@ -42,17 +42,21 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
 
     _anchor = "mean_"
     _private = ("_moments", "_scaling")
-    _rules: ClassVar[dict[str, rule.Rule]] = {"scale": rule.BOOLEAN, "impute": rule.BOOLEAN}
+    _rules: ClassVar[dict[str, rule.Rule]] = dict.fromkeys(
+        ("center", "scale", "impute"), rule.BOOLEAN
+    )
 
     def __init__(
         self,
         *,
+        center: bool = True,
         scale: bool = True,
         impute: bool = False,
         device: str | None = None,
         memory_limit: int | str | None = None,
         verbose: bool = False,
     ) -> None:
+        self.center = center
         self.scale = scale
         self.impute = impute
         self.device = device
@@ -79,7 +83,7 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
         if self.scale:  # each column then counts on its own scale
             rows.check_magnitude(moments.least_magnitude())
         self._moments: ColumnMoments = moments
-        self._scaling = Scaling.of(moments, count, self.scale)
+        self._scaling = Scaling.of(moments, count, self.center, self.scale)
         self.mean_ = rows.backend.cast(self._scaling.mean, rows.dtype)
         self.var_ = as_result(moments.squares / count, rows.dtype)
         self.scale_ = rows.backend.cast(self._scaling.deviations, rows.dtype)

@@ -31,7 +31,9 @@ class KernelProjector:
 
     def project(self, job: Job, rows: Rows, training: Rows | None) -> Array:
         self.kernel.check_new(job, rows)
-        matrix = KernelMatrix.of(job, self.kernel.widened(rows.dtype), rows, training)
+        matrix = KernelMatrix.of(
+            job, self.kernel.widened(rows.dtype), rows, training or replace(rows)
+        )
         return cross_product(job, matrix, self.coefficients, rows.dtype, self.offset)
 
     def leading(self, count: int) -> "KernelProjector":

@@ -1,0 +1,178 @@
+"""What fitting and transforming share: checks before the work, the table, and the outputs."""
+
+import json
+import math
+import re
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from lowdim.files.atomic import Outputs
+from lowdim.files.metadata import Metadata
+from lowdim.files.roles import Choice
+from lowdim.files.source import Reading, listed
+from lowdim.files.spool import Scratch
+from lowdim.files.table import PARQUET, Table, files_in, read_table
+from lowdim.files.writers import Part, write_array, writer_for
+
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_MOST_PLOTTED = 2_000_000
+
+
+class Batch(ExitStack):
+    """One command's files. Entering it fails if any output could not be written."""
+
+    table: Table
+
+    def __init__(self, flags: Namespace, model_is_input: bool) -> None:
+        super().__init__()
+        self.flags, self._start, self._model_is_input = flags, time.perf_counter(), model_is_input
+        self.summary: dict[str, Any] = {"command": flags.command}
+        self.joined: dict[str, Any] = {}
+
+    def open(self) -> None:
+        flags = self.flags
+        self._writer, self._files = writer_for(flags.output), files_in(flags.inputs)
+        if flags.plot and flags.plot.suffix.lower() not in _PICTURES:
+            raise ValueError(
+                f"cannot tell the format of {flags.plot}. End its name in .png, .svg or .pdf."
+            )
+        if flags.color and not flags.plot:
+            raise ValueError("--color colours the picture, so it needs --plot FILE.")
+        target = flags.output.resolve()
+        if target.suffix.lower() in PARQUET and any(
+            target.is_relative_to(path.resolve()) for path in flags.inputs if path.is_dir()
+        ):
+            raise ValueError(
+                f"{flags.output} would become a part of the input folder. Put it elsewhere."
+            )
+        inputs = [*self._files, flags.metadata, flags.model if self._model_is_input else None]
+        outputs = self.enter_context(Outputs(filter(None, inputs)))
+        names = ["output", "plot", "report", *([] if self._model_is_input else ["model"])]
+        self.files = {name: outputs.open(path) for name in names if (path := getattr(flags, name))}
+        self.scratch = self.enter_context(Scratch(target.parent))
+
+    def read(self, allow_missing: bool, expected: list[str] | None = None) -> None:
+        flags = self.flags
+        metadata = Metadata(flags.metadata, flags.encoding) if flags.metadata else None
+        self._in_metadata = {
+            flag: metadata.source.name(metadata.source.column(word, flag))
+            for flag, word in (("--label", flags.label), ("--color", flags.color))
+            if metadata and word and metadata.has(word)
+        }
+        label = None if "--label" in self._in_metadata else flags.label
+        kept = (
+            (("--color", flags.color),)
+            if flags.color and "--color" not in self._in_metadata
+            else ()
+        )
+        choice = Choice(flags.columns, tuple(flags.exclude), flags.id, label, kept, expected)
+        reading = Reading(
+            flags.header,
+            flags.delimiter,
+            flags.decimal,
+            max(flags.skip_rows, 0),
+            tuple(flags.na),
+            flags.encoding,
+        )
+        self.table = table = read_table(
+            self.scratch, self._files, reading, choice, flags.dtype, allow_missing
+        )
+        self.joined = metadata.joined(table) if metadata else {}
+        self.count, width = table.values.shape
+        carried = [*table.carried.names, *self.joined]
+        self.summary |= {
+            "rows": self.count,
+            "features": width,
+            "columns": table.names,
+            "carried": carried,
+            "left_out": table.left_out,
+        }
+        self.say(
+            f"{self.count:,} rows; used {width:,} columns"
+            + (f": {listed(table.names)}" if table.names else "")
+        )
+        holds = ", which a .npy file does not hold" if self._writer is write_array else ""
+        for words, names in (
+            (f"carried along{holds}", carried),
+            ("left out", table.left_out),
+            ("skipped", table.skipped),
+        ):
+            if names:
+                self.say(f"{words}: {listed(names)}")
+
+    def column(self, flag: str) -> np.ndarray | None:
+        """The whole column that --label or --color names."""
+        if flag in self._in_metadata:
+            cells = self.joined[self._in_metadata[flag]]
+        elif flag in self.table.flagged:
+            cells = self.table.carried.column(self.table.flagged[flag]).combine_chunks()
+        else:
+            return None
+        coded = cells.dictionary_encode(
+            null_encoding="encode"
+        )  # so that equal labels share one object
+        return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+
+    def spans(self, row_bytes: float, budget: int) -> list[slice]:
+        step = max(1, int(budget // row_bytes))
+        return [slice(start, min(start + step, self.count)) for start in range(0, self.count, step)]
+
+    def write(
+        self, spans: list[slice], results_of: Callable[[slice], dict[str, np.ndarray]]
+    ) -> dict[str, np.ndarray]:
+        """Returns the first results of the rows that a picture can show, if one is wanted."""
+        carried, sizes = self.table.carried, [span.stop - span.start for span in spans]
+        self.stride = -(-self.count // _MOST_PLOTTED)
+        shown: list[dict[str, np.ndarray]] = []
+
+        def parts() -> Iterator[Part]:
+            for span, columns in zip(spans, carried.in_step(sizes), strict=True):
+                results, every = (
+                    results_of(span),
+                    slice(-span.start % self.stride, None, self.stride),
+                )
+                if self.flags.plot:
+                    shown.append({name: results[name][every].copy() for name in list(results)[:3]})
+                joined = {name: cells[span] for name, cells in self.joined.items()}
+                own = dict(zip(carried.names, columns, strict=True))
+                yield (
+                    own
+                    | {
+                        f"{name}_metadata" if name in own else name: cells
+                        for name, cells in joined.items()
+                    },
+                    results,
+                )
+
+        self._writer(self.files["output"], self.count, parts())
+        return (
+            {name: np.concatenate([part[name] for part in shown]) for name in shown[0]}
+            if shown
+            else {}
+        )
+
+    def finish(self) -> None:
+        self.summary["seconds"] = round(time.perf_counter() - self._start, 3)
+        if "report" in self.files:
+            self.files["report"].write(json.dumps(_finite(self.summary), indent=2).encode() + b"\n")
+        self.close()
+        self.say(f"wrote {self.flags.output} after {self.summary['seconds']:.1f} s")
+
+    def say(self, text: str) -> None:
+        if not self.flags.quiet:
+            print(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text), file=sys.stderr)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""Tables, arrays and models on disk."""

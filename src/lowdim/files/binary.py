@@ -1,0 +1,128 @@
+"""Parquet files, .npy arrays and sparse .npz matrices."""
+
+import math
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lowdim.files.source import Batch, Source
+
+_BATCH_ENTRIES = 2**20
+
+
+def _foreign(path: Path, kind: str, error: object) -> ValueError:
+    return ValueError(f"{path} is not {kind}, or is cut off or damaged ({error}).")
+
+
+def _from_row(first: int) -> Any:
+    return lambda row: f"row {first + row + 1}"
+
+
+class ParquetSource(Source):
+    def __init__(self, path: Path) -> None:
+        self.path, self.notes = path, []
+        with self._open() as file:
+            schema = file.schema_arrow
+        self.names = [("" if name == "__index_level_0__" else name) for name in schema.names]
+        tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+        self.kinds = [
+            "number" if any(test(kind) for test in tests) else "text" for kind in schema.types
+        ]
+        for column, kind in enumerate(schema.types):
+            if pa.types.is_nested(kind):
+                self.kinds[column] = "odd"
+        for name in (schema.pandas_metadata or {}).get("index_columns", []):
+            if name in schema.names:
+                self.kinds[column := schema.names.index(name)] = "text"
+                self.id_column = column if self.id_column is None else self.id_column
+
+    def _open(self) -> Any:
+        from pyarrow import parquet
+
+        with self.path.open("rb"):  # a missing file is not a damaged one
+            pass
+        try:
+            return parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise _foreign(self.path, "a Parquet file", error) from error
+
+    def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]:
+        with self._open() as file:
+            first = 0
+            try:
+                for batch in file.iter_batches(max(_BATCH_ENTRIES // len(self.kinds), 64)):
+                    columns, values = batch.columns, np.empty((len(used), batch.num_rows))
+                    for line, column in zip(values, used, strict=True):
+                        line[:] = (
+                            columns[column]
+                            .cast(pa.float64(), safe=False)
+                            .to_numpy(zero_copy_only=False)
+                        )
+                    yield Batch(
+                        values.T, [_plain(columns[column]) for column in carried], _from_row(first)
+                    )
+                    first += batch.num_rows
+            except (pa.ArrowException, OSError) as error:
+                raise _foreign(
+                    self.path, "a Parquet file with numbers in the used columns", error
+                ) from error
+
+
+def _plain(column: Any) -> Any:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+class ArraySource(Source):
+    """A stack of images is a row for each."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.names, self.notes = path, None, []
+        try:
+            array = np.lib.format.open_memmap(path, "r")
+        except (ValueError, OverflowError, EOFError) as error:
+            raise _foreign(path, "a .npy array of numbers", error) from error
+        if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
+            raise ValueError(
+                f"{path} holds {array.dtype} of shape {array.shape}, and not rows of real numbers."
+            )
+        self.array: Any = array.reshape(len(array), math.prod(array.shape[1:]))
+        self.kinds = ["number"] * self.array.shape[1]
+
+    def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]:
+        step = max(1, _BATCH_ENTRIES // len(self.kinds))
+        for first in range(0, self.array.shape[0], step):
+            block = self.array[first : first + step]
+            block = block.astype(block.dtype.newbyteorder("="), copy=False)
+            columns = [pa.array(np.ascontiguousarray(block[:, column])) for column in carried]
+            yield Batch(
+                block if used == list(range(len(self.kinds))) else block[:, used],
+                columns,
+                _from_row(first),
+            )
+
+
+def read_sparse(paths: list[Path]) -> Any:
+    import scipy.sparse
+
+    matrices = []
+    for path in paths:
+        with path.open("rb") as file:
+            try:
+                with zipfile.ZipFile(file) as archive:  # Deflate gains 1032 times at most
+                    if (
+                        sum(member.file_size for member in archive.infolist())
+                        > 1100 * path.stat().st_size
+                    ):
+                        raise ValueError("it claims more than it holds")
+                file.seek(0)
+                matrix = scipy.sparse.load_npz(file)
+                if hasattr(matrix, "check_format"):
+                    matrix.check_format()
+                matrices.append(scipy.sparse.csr_array(matrix))
+            except Exception as error:  # a damaged file can fail in any of the parsers
+                raise _foreign(path, "a sparse matrix from scipy.sparse.save_npz", error) from error
+    return matrices[0] if len(matrices) == 1 else scipy.sparse.vstack(matrices, format="csr")
