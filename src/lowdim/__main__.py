@@ -1,3 +1,3 @@
-from lowdim.cli.main import main
+from lowdim.cli.main import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -7,7 +7,6 @@ from importlib import import_module
 import array_api_compat
 import numpy as np
 
-from lowdim.backends.cpu.backend import CpuBackend
 from lowdim.backends.cpu.plain import NumpyBackend
 from lowdim.backends.cuda.backend import CudaBackend
 from lowdim.backends.cuda.plain import GpuBackend
@@ -19,7 +18,9 @@ _KERNELS = os.environ.get("LOWDIM_KERNELS") or "numba"
 if _KERNELS not in ("numba", "portable"):
     raise ValueError(f"LOWDIM_KERNELS={_KERNELS} is not valid. It must be numba or portable.")
 USES_NUMBA = _KERNELS == "numba"
-CPU = CpuBackend() if USES_NUMBA else NumpyBackend()
+CPU: NumpyBackend = (
+    import_module("lowdim.backends.cpu.backend").CpuBackend() if USES_NUMBA else NumpyBackend()
+)
 
 _HOW_TO_INSTALL = (
     'In a clone of lowdim, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12.'

@@ -38,6 +38,7 @@ class Batch(ExitStack):
     def open(self) -> None:
         flags = self.flags
         self._writer, self._files = writer_for(flags.output), files_in(flags.inputs)
+        self.input_bytes = sum(file.stat().st_size for file in self._files)
         if flags.plot and flags.plot.suffix.lower() not in _PICTURES:
             raise ValueError(
                 f"cannot tell the format of {flags.plot}. End its name in .png, .svg or .pdf."

@@ -1,5 +1,7 @@
 """`lowdim pca`, and the other commands that fit a model to a table."""
 
+import os
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -20,6 +22,8 @@ _ESTIMATORS = {
     "som": "SelfOrganizingMap",
     "kmeans": "KMeans",
 }
+# Below this, loading Numba takes longer than all the work.
+_TINY_BYTES = 5_000_000
 
 
 def run(flags: Namespace) -> None:
@@ -32,6 +36,9 @@ def run(flags: Namespace) -> None:
         raise ValueError("lda needs the classes. Name their column with --label.")
     with Batch(flags, model_is_input=False) as batch:
         batch.open()
+        is_tiny = flags.command in ("pca", "lda") and batch.input_bytes < _TINY_BYTES
+        if is_tiny and flags.device == "cpu" and "lowdim.backends" not in sys.modules:
+            os.environ.setdefault("LOWDIM_KERNELS", "portable")
         model = _estimator(flags)
         from lowdim.cli import results
 

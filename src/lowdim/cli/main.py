@@ -1,6 +1,7 @@
 """Exit codes and messages. A command's own module loads only when it runs."""
 
 import argparse
+import gc
 import re
 import signal
 import sys
@@ -55,3 +56,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if can_handle:
             signal.signal(signal.SIGTERM, earlier)
     return 0
+
+
+def program() -> int:
+    """`main` as a whole process. Collecting the libraries' objects would take a sixth of a run."""
+    gc.set_threshold(100_000)
+    code = main()
+    gc.freeze()
+    return code

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lowdim.files.source import Batch, Source
+from lowdim.files.source import Batch, Source, read_ahead
 
-_BATCH_ENTRIES = 2**20
+_BATCH_ENTRIES = 2**19
 
 
 def _foreign(path: Path, kind: str, error: object) -> ValueError:
@@ -54,7 +54,9 @@ class ParquetSource(Source):
         with self._open() as file:
             first = 0
             try:
-                for batch in file.iter_batches(max(_BATCH_ENTRIES // len(self.kinds), 64)):
+                for batch in read_ahead(
+                    file.iter_batches(max(_BATCH_ENTRIES // len(self.kinds), 64), use_threads=False)
+                ):
                     columns, values = batch.columns, np.empty((len(used), batch.num_rows))
                     for line, column in zip(values, used, strict=True):
                         line[:] = (

@@ -231,7 +231,7 @@ def _is_scale(row: list[str], cells: Cells) -> bool:
     steps = [after - before for before, after in pairwise(values)]
     if not steps or not (min(steps) > 0 or max(steps) < 0):
         return False
-    is_even = max(steps) - min(steps) <= 1e-6 * abs(steps[0])
+    is_even = max(steps) - min(steps) < 1e-6 * abs(steps[0])
     return len(values) >= 9 or (is_even and (len(values) >= 3 or row == ["0", "1"]))
 
 

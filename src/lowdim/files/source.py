@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -83,6 +84,15 @@ class Source(ABC):
             f"{flag} {word}: {self.path} has no such column. "
             f"Give {names}a position from 1 to {width}."
         )
+
+
+def read_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """Another thread makes the next item while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
 
 
 def listed(names: list[str], most: int = 8) -> str:

@@ -3,7 +3,6 @@
 import io
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from gzip import BadGzipFile
 from pathlib import Path
@@ -16,7 +15,7 @@ from pyarrow import csv
 
 from lowdim.files.cells import Cells
 from lowdim.files.layout import LONGEST_LINE, WHITESPACE, find_layout, open_text, with_tabs
-from lowdim.files.source import Batch, Reading, Source
+from lowdim.files.source import Batch, Reading, Source, read_ahead
 
 _BLOCK_BYTES = 2**20
 
@@ -117,14 +116,10 @@ class TextSource(Source):
         return batch.take(kept), lines[kept]
 
     def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]:
-        # One thread splits the next batch while this one converts.
-        with self._naming_the_cause(), ThreadPoolExecutor(1) as splitter:
-            records = self._records()
-            coming = splitter.submit(next, records, None)
-            while (found := coming.result()) is not None:
-                coming = splitter.submit(next, records, None)
-                if len(found[1]):
-                    yield self._converted(*found, used, carried)
+        with self._naming_the_cause():
+            for batch, lines in read_ahead(self._records()):
+                if len(lines):
+                    yield self._converted(batch, lines, used, carried)
 
     def _converted(
         self, batch: Any, lines: np.ndarray, used: list[int], carried: list[int]
@@ -181,7 +176,7 @@ class TextSource(Source):
             )
         (column, row), word = divmod(start, len(lines)), cells[start].as_py()[:40]
         remedy = (
-            "name the decimal mark with --decimal"
+            "take out separators of thousands, name the decimal mark with --decimal"
             if self._cells.is_number(word.strip())
             else "mark it as missing with --na"
         )
