@@ -151,7 +151,7 @@ def class_moments(
         return ClassMoments(classes, mean, sums)
 
     longest = min(
-        max(2048, 12 * width, 4 * count) * min(matrices, 8), max(256, int(_BLOCK_WORK / width**2))
+        max(2048, 6 * width, 4 * count) * min(matrices, 8), max(256, int(_BLOCK_WORK / width**2))
     )
     blocks = job.blocks(
         rows.count, 112 * width + 8 * count * backend.is_asynchronous, at_least=longest
