@@ -54,5 +54,5 @@ def wheel(session):
 
 @nox.session
 def bench(session):
-    session.install(".[bench]")
+    session.install(".[test,bench]")
     session.run("pytest", "benchmarks", "-q", "--benchmark-quiet", *session.posargs)

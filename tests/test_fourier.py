@@ -86,6 +86,11 @@ def test_wide_kernels_down_to_the_rank(rng, gamma, count):
     check(fourier(count, gamma), rng.standard_normal((800, 2)) * [2, 1])
 
 
+def test_a_tiny_eigenvalue_beside_large_ones(rng):
+    centres = np.repeat([[0.0, 0], [1, 0], [0, 1], [50, 50]], [20, 20, 15, 5], axis=0)
+    check(fourier(4, 1.0), centres + 1e-6 * rng.standard_normal((60, 2)))
+
+
 def test_no_variance_gives_zeros():
     model = fourier(2, 1.0)
     assert not model.fit_transform(np.full((250, 2), 3.0)).any()

@@ -106,6 +106,12 @@ def test_pieces_are_joined_where_they_are_closest(rng, count):
     assert model.dist_matrix_[:8, 8:16].min() == pytest.approx(cdist(X[:8], X[8:16]).min())
 
 
+@pytest.mark.filterwarnings("ignore:.*pieces")
+def test_training_rows_with_tied_neighbours_keep_their_places(rng):
+    X, model = np.round(rng.standard_normal((300, 5))), Isomap(n_neighbors=4)
+    assert_close(model.fit(X).transform(X), model.embedding_, 1e-7)
+
+
 def test_landmarks(library, dtype):
     X, position = swiss_roll(2500, noise=0.05, dtype=dtype, random_state=0)
     model = Isomap(n_neighbors=10, n_landmarks=60)

@@ -153,6 +153,8 @@ def test_other_formats_in_and_out(shell):
     assert_close(np.load("out.npy"), SCORES, 1e-6)
     shell.run("pca parts", "out.tsv.gz")
     assert_close(numbers(pd.read_csv("out.tsv.gz", sep="\t")), SCORES, 1e-12)
+    frame.assign(pair=[[1, 2]] * 30).to_parquet("lists.parquet")
+    assert "column 4 (pair) holds lists" in shell.refuses("pca lists.parquet")
     assert "input folder" in shell.refuses("pca parts", "parts/out.parquet")
 
 

@@ -46,7 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler) if can_handle else None
     try:
         _run(flags)
-    except (ValueError, MemoryError, OSError) as error:
+    # The last is Arrow's, for a column type that an output cannot hold.
+    except (ValueError, MemoryError, OSError, NotImplementedError) as error:
         _say(str(error) or "out of memory. Set --memory-limit.")
         return 1
     except KeyboardInterrupt:

@@ -51,6 +51,11 @@ class ParquetSource(Source):
             raise _foreign(self.path, "a Parquet file", error) from error
 
     def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]:
+        if nested := [column for column in used if self.kinds[column] == "odd"]:
+            raise ValueError(
+                f"{self.path}, {self.describe(nested[0])} holds lists or records. Give each number "
+                "its own column, or leave it out with --exclude."
+            )
         with self._open() as file:
             first = 0
             try:

@@ -66,7 +66,7 @@ def fourier_seconds(request: Request, plan: FourierPlan, mean: float) -> float:
     points, transforms = math.prod(grid), 1 + -(-count // 2)
     footprint = (2 - math.log10(plan.scores_error + 1e-16)) ** len(grid)
     per_row = 1500 + transforms * (1500 + 18 * footprint) + 64 * (30 + 2 * count)
-    per_point = 9000 + 2500 * count
+    per_point = 9000 + 4500 * count
     seconds = (request.rows.count * per_row + points * per_point) / _rate(CPU)
     passes, width = _plain_passes(request, mean), count + 3
     per_product = sum(

@@ -23,7 +23,7 @@ class LinearProjector:
     mean: Array
     directions: Array
     unit_rows: bool
-    #: The least precision that keeps the last component.
+    #: The least precision to work in. The training rows' scores take float64.
     dtype: Precision
 
     def centred(self, job: Job, rows: Rows) -> CentredRows:
@@ -86,4 +86,5 @@ def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
         replace(request, job=scoring), embedding, partial(_squared_lengths, errors)
     )
     spectrum = replace(spectrum, residuals=xp.sqrt(squares) * unit).leading(kept)
-    return replace(embedding, spectrum=spectrum)
+    assert isinstance(embedding.projector, LinearProjector)
+    return replace(embedding, spectrum=spectrum, projector=replace(embedding.projector, dtype="float32"))

@@ -14,8 +14,8 @@ from lowdim.gram.tiled_route import TiledRoute
 
 _log = logging.getLogger("lowdim")
 
-# In seconds: a fit so short that planning would be much of it, and one that is announced.
-_QUICK, _SLOW = 0.015, 300
+# In seconds: for each feature, a fit too short to repay planning; and one that is announced.
+_QUICK, _SLOW = 0.005, 300
 
 
 def embed(request: Request, *, linear: bool = False, unit_rows: bool = False) -> Embedding:
@@ -65,7 +65,11 @@ def _by_fourier_alone(request: Request) -> Embedding:
 
 def _by_the_cheaper_route(request: Request) -> Embedding:
     seconds = costs.tiled_seconds(request)
-    if request.method == "auto" and seconds > _QUICK and not _obstacle(request):
+    if (
+        request.method == "auto"
+        and seconds > _QUICK * request.rows.width
+        and not _obstacle(request)
+    ):
         plan, glimpse = _plan(request)
         seconds = costs.tiled_seconds(request, glimpse.mean)
         fits = memory_needed(plan, request.wanted) <= request.job.budget

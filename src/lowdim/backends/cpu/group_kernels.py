@@ -68,6 +68,8 @@ def nearest(block: Array, centres: Array, labels: Array, squares: Array) -> None
 @kernel("in2 in1:i4 in2:f8 in1:f8 out2:f8")
 def group_sums(block: Array, labels: Array, origins: Array, weights: Array, out: Array) -> None:
     width, is_weighted, last = block.shape[1], weights.size > 0, origins.shape[0] - 1
+    # Sums of float32 values keep their digits in float64, so one origin can come off at the end.
+    is_plain = width >= 4 and block.itemsize == 4 and not (is_weighted or last)
     for i in range(block.shape[0]):
         group = entry(labels, 0, i)
         weight = weights[i] if is_weighted else 1.0
@@ -79,10 +81,16 @@ def group_sums(block: Array, labels: Array, origins: Array, weights: Array, out:
                 sums[1] += weight * (row[1] - origin[1])
             if width > 2:
                 sums[2] += weight * (row[2] - origin[2])
+        elif is_plain:
+            for j in range(width):
+                sums[j] += row[j]
         else:
             for j in range(width):
                 sums[j] += weight * (row[j] - origin[j])
         sums[np.uint64(width)] += weight
+    for group in range(out.shape[0] if is_plain else 0):
+        for j in range(width):
+            out[group, j] -= out[group, width] * origins[0, j]
 
 
 @kernel("in2 in1:i4 in2:f8 out2")

@@ -55,9 +55,8 @@ class FourierProjector:
         weights, offset = np.zeros((len(strays), len(values))), np.zeros(len(values))
 
         def expand(column: int) -> tuple[int, Array]:
-            # Unit eigenvectors, so that neither of a pair drowns in the other's error.
-            value = float(values[column])
-            found = operator.eigenfunction(value, spectrum.vectors[:, column] / value**0.5)
+            # Series of one size, so that neither of a pair drowns in the other's error.
+            found = operator.eigenfunction(float(values[column]), backend.copy(spectrum.vectors[:, column]))
             weights[:, column], offset[column] = backend.to_host(found[1]), found[2]
             return column // 2, nufft.series(backend.to_host(found[0]), box.shape) * 1j ** (
                 column % 2
@@ -68,8 +67,7 @@ class FourierProjector:
 
         each = 200 * math.prod(box.shape)  # a few copies of the grid
         job.quiet().map("", expand, np.flatnonzero(values).tolist(), collect, bytes_each=each)
-        roots = np.sqrt(values)
-        return cls(box, series, strays, weights, np.diag(roots), offset * roots, error)
+        return cls(box, series, strays, weights, np.eye(len(values)), offset, error)
 
     def project(self, job: Job, rows: Rows, training: Rows | None = None) -> Array:
         backend, count = job.backend, len(self.offset)

@@ -49,7 +49,11 @@ class Neighbourhood:
                 f"Row {rows.skipped + lonely[0]} of X has no training row{within}, so it has no "
                 "place in the graph. Fit with a larger radius, or with n_neighbors."
             )
-        return edges
+        # A copy of a training row is that row, whichever of its tied neighbours were found now.
+        starts = np.repeat(np.arange(rows.count), np.diff(edges.indptr))
+        is_copy = np.minimum.reduceat(edges.data, edges.indptr[:-1]) == 0
+        kept = (edges.data == 0) | ~is_copy[starts]
+        return graphs.from_edges(starts[kept], edges.indices[kept], edges.data[kept], edges.shape)
 
     def graph(self, job: Job, rows: Rows) -> Array:
         """Of the training rows. Each finds itself too, or else a copy of itself."""
