@@ -27,8 +27,8 @@ def tests(session):
 @nox.session(python="3.12")
 def cuda(session):
     """With no GPU: compile every CUDA kernel for sm_90, and run them in the simulator."""
-    session.install(".[test]", "numpy>=2.5", "numba-cuda[cu13]>=0.30")
-    session.run("pytest", "-q", "tests/gpu/test_compilation.py")
+    session.install(".[test]", "numpy>=2.5", "pytest-xdist", "numba-cuda[cu13]>=0.30")
+    session.run("pytest", "-q", "-n", "auto", "tests/gpu/test_compilation.py")
     session.run("pytest", "-q", "tests/gpu/test_simulation.py", env={"NUMBA_ENABLE_CUDASIM": "1"})
 
 
@@ -36,10 +36,10 @@ def cuda(session):
 def torch(session):
     """Tensors through the Numba kernels, and through PyTorch's own functions as on a GPU."""
     session.install(".[test]", "torch==2.13.0")
-    session.run("pytest", "-q", "-k", "tensors")
-    for kernels in ("numba", "portable"):
-        arguments = ["-q", "-rfE", "--library=torch", "-k", "torch"]
-        session.run("pytest", *arguments, env={"LOWDIM_KERNELS": kernels})
+    session.run("pytest", "-q", "tests/test_devices.py", "-k", "tensors")
+    on_tensors = ["pytest", "-q", "-rfE", "--library=torch", "-k", "torch"]
+    session.run(*on_tensors, "--ignore=tests/test_contract.py")
+    session.run(*on_tensors, env={"LOWDIM_KERNELS": "portable"})
 
 
 @nox.session

@@ -25,7 +25,7 @@ _MOST_PLOTTED = 2_000_000
 
 
 class Batch(ExitStack):
-    """One command's files. Entering it fails if any output could not be written."""
+    """One command's files. `open` fails if any output could not be written."""
 
     table: Table
 

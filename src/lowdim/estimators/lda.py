@@ -9,7 +9,6 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
 from lowdim.backends import CPU, Array, Precision, backend_of, move
-from lowdim.backends.precision import EPS
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.labels import as_labels
@@ -18,6 +17,9 @@ from lowdim.blocks.rows import Rows, as_weights
 from lowdim.estimators.base import Estimator, as_result
 from lowdim.solvers.lda.discriminants import Discriminants, find_discriminants
 from lowdim.solvers.lda.problem import LdaProblem, Summary
+
+# The most by which a fit may magnify float32's rounding: a quarter of eps then stays under 1e-5.
+_MOST_GROWTH = 335
 
 
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Estimator):
@@ -130,15 +132,11 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
 
     def _fit(self, job: Job, rows: Rows, y: Any, sample_weight: Any) -> None:
         problem = self._problem(job, rows, y, sample_weight)
-        for dtype in (problem.first_dtype, "float64"):
-            summary, is_safe = problem.summarise(dtype)
-            if (
-                is_safe
-                and self._store(problem, summary, rows.dtype, complete=True) * EPS[dtype] < 4e-5
-            ):
-                break
-            if dtype == "float64":
-                break
+        if problem.first_dtype == "float32":
+            summary, is_in_range = problem.summarise("float32")
+            if is_in_range and self._store(problem, summary, rows.dtype, True) < _MOST_GROWTH:
+                return
+        self._store(problem, problem.summarise("float64")[0], rows.dtype, True)
 
     def _extend(self, job: Job, rows: Rows, y: Any, classes: Any, sample_weight: Any) -> None:
         problem, earlier = (

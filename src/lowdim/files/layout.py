@@ -67,9 +67,8 @@ def find_layout(path: Path, reading: Reading, *, all_text: bool = False) -> Layo
     records = _records(lines, delimiter, reading.skip_rows)
     if not records:
         raise ValueError(f"{path} has no rows.")
-    width = Counter(len(record.cells) for record in records[len(records) // 2 :]).most_common(1)[0][
-        0
-    ]
+    widths = Counter(len(record.cells) for record in records[len(records) // 2 :])
+    width = max(widths, key=widths.__getitem__)
     if width > MOST_COLUMNS:
         raise ValueError(f"{path} has {width:,} columns, over the limit of {MOST_COLUMNS:,}.")
     titles = 0
@@ -98,14 +97,14 @@ def find_layout(path: Path, reading: Reading, *, all_text: bool = False) -> Layo
     numeric = [column for column, kind in enumerate(kinds) if kind == "number"]
     if names and not all_text and len(rest[0].cells) == width:
         _refuse_units(path, rest[0], numeric, cells)
-    for column in range(width):
-        if not (names or top)[column : column + 1] > [""] and not any(row[column] for row in body):
+    for column, name in enumerate((names or [*top, *[""] * width])[:width]):
+        if not name and not any(row[column] for row in body):
             kinds[column] = "empty"
     row_names = next((column for column, kind in enumerate(kinds) if kind != "empty"), 0)
     numbers = [row[column] for row in body for column in numeric if cells.is_number(row[column])]
     decimal = "." if all_text else cells.decimal(path, numbers, delimiter)
     skipped = first.stop if has_header else first.start
-    has_row_names = bool(names) and not (names or top)[row_names]
+    has_row_names = names is not None and not names[row_names]
     return Layout(
         delimiter, decimal, skipped, names, kinds, has_row_names, titles, max(map(len, lines))
     )
@@ -172,17 +171,13 @@ def _is_title(record: _Record, below: _Record, width: int, cells: Cells, all_tex
         return False
     is_comment = record.cells[0].startswith("#")
     is_above_words = not any(map(cells.is_number, below.cells))
-    if len(row) == width:
-        is_alone = sum(map(bool, row)) == 1 < width and (
-            width > 2 or (is_above_words and bool(row[0]))
-        )
-        is_below_a_header = below.cells[0].startswith("#") or not is_comment
-        return (is_alone and (is_above_words or not all_text)) or (
-            is_comment and is_above_words and not all_text and is_below_a_header
-        )
-    if 2 * sum(map(cells.is_number, row)) >= len(row) and not is_comment:
-        return False  # a broken row of data
-    return len(row) != width - 1 or is_above_words or is_comment
+    if len(row) != width:
+        if 2 * sum(map(cells.is_number, row)) >= len(row) and not is_comment:
+            return False  # a broken row of data
+        return len(row) != width - 1 or is_above_words or is_comment  # else R's short header
+    if sum(map(bool, row)) == 1 < width:  # a spreadsheet pads its title with separators
+        return (is_above_words and bool(row[0])) or (width > 2 and not all_text)
+    return is_comment and is_above_words and not all_text
 
 
 def _is_header(

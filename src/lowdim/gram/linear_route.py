@@ -87,4 +87,6 @@ def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
     )
     spectrum = replace(spectrum, residuals=xp.sqrt(squares) * unit).leading(kept)
     assert isinstance(embedding.projector, LinearProjector)
-    return replace(embedding, spectrum=spectrum, projector=replace(embedding.projector, dtype="float32"))
+    return replace(
+        embedding, spectrum=spectrum, projector=replace(embedding.projector, dtype="float32")
+    )

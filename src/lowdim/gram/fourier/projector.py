@@ -56,7 +56,9 @@ class FourierProjector:
 
         def expand(column: int) -> tuple[int, Array]:
             # Series of one size, so that neither of a pair drowns in the other's error.
-            found = operator.eigenfunction(float(values[column]), backend.copy(spectrum.vectors[:, column]))
+            found = operator.eigenfunction(
+                float(values[column]), backend.copy(spectrum.vectors[:, column])
+            )
             weights[:, column], offset[column] = backend.to_host(found[1]), found[2]
             return column // 2, nufft.series(backend.to_host(found[0]), box.shape) * 1j ** (
                 column % 2
