@@ -228,6 +228,13 @@ def test_a_missing_gpu_says_what_to_do(monkeypatch, X, count, message):
             call(X)
 
 
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_a_model_from_the_host_loads_onto_a_gpu(gpu, X, model, tmp_path):
+    lowdim.save(model := clone(model).fit(X), tmp_path / "model")
+    scores = lowdim.load(tmp_path / "model", device="cuda").transform(gpu.library.put(X[:9]))
+    assert_close(gpu.library.get(scores), model.transform(X[:9]), 1e-9)
+
+
 def test_the_roll_on_a_device(gpu):
     there, here = (lowdim.datasets.swiss_roll(50, random_state=0, device=d) for d in ("cuda", None))
     for moved, array in zip(there, here, strict=True):

@@ -75,4 +75,5 @@ def fourier_seconds(request: Request, plan: FourierPlan, mean: float) -> float:
     )
     size = plan.operator_size
     products = min(passes * width, size) * (1e-4 + points * (100 + per_product) / _rate(backend))
-    return 0.008 + seconds + products + _solver_seconds(backend, size, width, passes)
+    fixed = 0.003 + 0.0012 * count * (len(grid) - 0.8)
+    return fixed + seconds + products + _solver_seconds(backend, size, width, passes)
