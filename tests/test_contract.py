@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import oracles
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from oracles import TOL, assert_close
 from scipy.spatial.distance import pdist, squareform
@@ -104,9 +104,14 @@ def test_mds(library, seed, rows, features, count, dtype, metric, form):
 
 @settings(max_examples=20)
 @given(seed=seeds, rows=st.integers(400, 900), dtype=dtypes)
+@example(seed=65535, rows=400, dtype="float32")  # the largest two entries tie
 def test_row_order_and_route_leave_one_answer(seed, rows, dtype):
     X = make_rows(seed, rows, 3, dtype)
     values, vectors = oracles.eigenpairs(oracles.centre(oracles.kernel(X)), 4)
+    is_tied = abs(vectors.max(axis=0) + vectors.min(axis=0)) < 100 * TOL[dtype] * vectors.max(
+        axis=0
+    )
+    vectors *= np.where(is_tied, np.sign((vectors**3).sum(axis=0)), 1)
     gap = np.min(-np.diff(values) / values[:-1])
     order = np.random.default_rng(seed).permutation(rows)
     for route in [{}, {"method": "streamed", "memory_limit": "3MB", "random_state": seed}]:
