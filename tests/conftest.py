@@ -3,6 +3,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from clusters import client, cluster  # noqa: F401  (fixtures)
 from commands import shell  # noqa: F401  (a fixture)
 from hypothesis import HealthCheck, settings
 from libraries import LIBRARIES

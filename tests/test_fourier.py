@@ -146,7 +146,7 @@ def test_a_forced_route_says_why_it_cannot_work(rng, options, features, reason):
 
 
 def test_a_long_fit_is_announced(rng, caplog, monkeypatch):
-    monkeypatch.setattr("lowdim.gram.routes.TiledRoute.embed", lambda _: 1 / 0)
+    monkeypatch.setattr("lowdim.gram.routes.embed_by_tiles", lambda _: 1 / 0)
     with caplog.at_level(logging.WARNING, "lowdim"), pytest.raises(ZeroDivisionError):
         KernelPCA(2, kernel="laplacian").fit(rng.random((5_000_000, 1)))
     assert "n_landmarks" in caplog.text

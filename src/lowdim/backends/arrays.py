@@ -187,8 +187,8 @@ class Arrays:
         """The part of the machine that this process is meant to use."""
         return 1.0
 
-    def parallel(self) -> AbstractContextManager[object]:
-        """A stretch of work whose steps share one set of threads."""
+    def parallel(self, count: int | None = None) -> AbstractContextManager[object]:
+        """A stretch of work whose steps share one set of threads, by default BLAS's number."""
         return nullcontext()
 
     def map(

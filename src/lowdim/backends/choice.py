@@ -36,9 +36,15 @@ def gpu(runtime: type[Runtime], index: int) -> GpuBackend:
     return (CudaBackend if USES_NUMBA else GpuBackend)(runtime(index))
 
 
+def is_dask(data: object) -> bool:
+    return type(data).__module__.startswith(("dask.", "dask_"))
+
+
 def backend_of(array: Array) -> Backend:
-    """The back end that holds `array`. Other containers are NumPy's."""
+    """The back end that holds `array`. Other containers, Dask's too, are NumPy's."""
     if isinstance(array, np.ndarray | np.generic) or not array_api_compat.is_array_api_obj(array):
+        return CPU
+    if is_dask(array):
         return CPU
     if array_api_compat.is_cupy_array(array):
         return gpu(CupyRuntime, array.device.id)
@@ -61,6 +67,14 @@ def backend_for(home: Backend, device: str | None) -> Backend:
     if isinstance(home, GpuBackend) and (not number or int(number) == home.runtime.index):
         return home
     return cupy_gpu(int(number) if number else None)
+
+
+def has_gpu(device: str) -> bool:
+    try:
+        backend_for(CPU, device)
+    except DeviceError:
+        return False
+    return True
 
 
 def cupy_gpu(index: int | None = None) -> GpuBackend:

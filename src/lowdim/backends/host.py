@@ -30,6 +30,11 @@ def is_mapped(array: Array) -> bool:
     return isinstance(array, mmap.mmap)
 
 
+def check_numeric(dtype: Any, name: str) -> None:
+    if getattr(dtype, "kind", "O") not in "biuf":
+        raise ValueError(f"{name} has dtype {dtype}. Convert it to real numbers.")
+
+
 def as_numeric(data: Any, name: str) -> Array:
     """A NumPy array or a CSR matrix of real numbers; arrays are neither copied nor scanned."""
     if type(data).__module__.startswith("cupyx."):
@@ -43,9 +48,7 @@ def as_numeric(data: Any, name: str) -> Array:
     if hasattr(data, "columns") and hasattr(data, "dtypes"):
         for column, dtype in zip(data.columns, data.dtypes, strict=True):
             if getattr(dtype, "kind", "") in ("m", "M"):
-                raise ValueError(
-                    f"Column {column!r} of {name} has dtype {dtype}. Convert it to real numbers."
-                )
+                check_numeric(dtype, f"Column {column!r} of {name}")
     if type(data) is not np.ndarray or data.dtype.kind not in "biuf":
         data = check_array(
             data,
@@ -59,8 +62,7 @@ def as_numeric(data: Any, name: str) -> Array:
         )
     if data.dtype.kind == "O":  # a list that holds None, which becomes NaN
         data = data.astype(np.float64)
-    if data.dtype.kind not in "biuf":
-        raise ValueError(f"{name} has dtype {data.dtype}. Convert it to real numbers.")
+    check_numeric(data.dtype, name)
     if is_sparse(data) and data.shape[-1] >= 2**31:
         raise ValueError(f"{name} has {data.shape[-1]:,} columns, over the limit of 2^31 - 1.")
     if is_sparse(data) and not data.has_canonical_format:

@@ -86,12 +86,12 @@ def _start_helper() -> None:
 
 
 @contextmanager
-def pool() -> Iterator[ThreadPoolExecutor]:
-    """The calling thread's helpers. Nested uses share the outermost ones."""
+def pool(count: int | None = None) -> Iterator[ThreadPoolExecutor]:
+    """The calling thread's helpers, `count` with itself. Nested uses share the outermost ones."""
     if getattr(_local, "pool", None):
         yield _local.pool
         return
-    count = thread_count()
+    count = count or thread_count()
     with _hold, ThreadPoolExecutor(max(count - 1, 1), "lowdim", _start_helper) as executor:
         try:
             _local.pool, _local.count = executor, count

@@ -12,6 +12,10 @@ from lowdim.blocks.rows import Rows
 def as_labels(y: Any, rows: Rows) -> Array:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    return rows.column(y, "y", _labels)
+
+
+def _labels(y: Any, rows: Rows) -> Array:
     labels = column_or_1d(y if backend_of(y) is CPU else move(y, CPU), warn=True)
     if len(labels) != rows.count:
         raise ValueError(

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from lowdim.backends import CPU, Array, Backend, Precision, backend_for, move
 from lowdim.backends.memory import format_size
 from lowdim.blocks.job import Job, MemoryLimitError, length, spans
 from lowdim.blocks.rows import Rows
+
+if TYPE_CHECKING:
+    from lowdim.blocks.cluster.rows import SpreadRows
 
 Result = TypeVar("Result")
 
@@ -28,6 +32,8 @@ class Placement:
         self, rows: Rows, work: Callable[[Job, Rows], Result], *, repeatable: bool = True
     ) -> Result:
         """If the device runs out of memory, `repeatable` work starts again on half the budget."""
+        if rows.is_spread:  # the device is the workers'
+            return work(Job.start(CPU, self.memory_limit, self.verbose), spread(rows).placed(self))
         backend = backend_for(rows.home, self.device)
         backend = CPU if rows.is_sparse else backend
         with backend.activate():
@@ -46,6 +52,11 @@ class Placement:
         )
 
 
+def spread(rows: Rows) -> "SpreadRows":
+    """For rows that say `is_spread`."""
+    return cast("SpreadRows", rows)
+
+
 def held(job: Job, rows: Rows) -> tuple[Job, Rows]:
     """For work of several passes: rows that take a small part of the budget move only once."""
     size = rows.bytes_to_move
@@ -55,11 +66,13 @@ def held(job: Job, rows: Rows) -> tuple[Job, Rows]:
 
 
 def relocate(value: Any, backend: Backend) -> Any:
-    """`value` with its arrays of numbers on `backend`, also inside tuples and data classes."""
+    """`value` with its numeric arrays on `backend`, also in tuples, partials and data classes."""
     if isinstance(value, Rows):
         return value.on(backend)
     if isinstance(value, tuple):
         return tuple(relocate(item, backend) for item in value)
+    if isinstance(value, partial):
+        return partial(value.func, *relocate(value.args, backend), **value.keywords)
     if is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "on_host"):
         parts = {part.name: relocate(getattr(value, part.name), backend) for part in fields(value)}
         return replace(value, **parts)
@@ -68,12 +81,21 @@ def relocate(value: Any, backend: Backend) -> Any:
     return move(value, backend) if hasattr(value, "__dlpack__") else value
 
 
-def brought_home(job: Job, rows: Rows, width: int, compute: Callable[[Job, Rows], Array]) -> Array:
-    """The result of `compute`, `width` numbers for each row, on the back end that holds the rows.
+def brought_home(
+    job: Job,
+    rows: Rows,
+    compute: Callable[[Job, Rows], Array],
+    shape: tuple[int, ...],
+    dtype: str | None = None,
+) -> Array:
+    """The result of `compute`, of that `shape` for each row, on the back end that holds the rows.
 
-    From another device it comes in batches, so that it too may be larger than that device.
+    From another device it comes in batches, so that it too may be larger than that device. For a
+    Dask array it is lazy, and so must know its `dtype`, by default the rows'.
     """
-    home, size = rows.home, 16 * max(width, 1)
+    if rows.is_spread:
+        return spread(rows).map(compute, shape, dtype or rows.dtype)
+    home, size = rows.home, 16 * max([1, *shape])
     if job.backend in (home, CPU):
         return move(compute(job, rows), home)
     batches, out = spans(rows.count, job.budget // (2 * size)), None

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from lowdim.backends import CPU, Array, Backend, Precision, backend_of, host, move
+from lowdim.backends import CPU, Array, Backend, Precision, backend_of, host, is_dask, move
 from lowdim.backends.choice import shares_host_memory
 from lowdim.backends.precision import ITEMSIZE, SAFE_RANGE
 from lowdim.blocks.job import Job, Selection, length, spans
@@ -22,6 +22,9 @@ _SPARSE_DENSITY = 0.04
 
 @dataclass(frozen=True)
 class Rows:
+    #: Whether they are on Dask's workers, so that passes over them must go through `reduce`.
+    is_spread: ClassVar[bool] = False
+
     data: Array
     name: str = "X"
     #: The back end that blocks go to, if it is not the data's own.
@@ -30,6 +33,11 @@ class Rows:
     moved: Array | None = None
     #: Rows that come before these in the user's table.
     skipped: int = 0
+
+    @property
+    def header(self) -> Any:
+        """Something with their width."""
+        return self.data
 
     @property
     def home(self) -> Backend:
@@ -65,19 +73,37 @@ class Rows:
         """A copy of some rows, given their numbers on the host."""
         return Rows(self.block(move(numbers, self.backend), sparse=self.is_sparse), self.name)
 
-    def weights_at(self, weights: Array | None, numbers: Array) -> Array | None:
-        """Those of the rows that `taken` gives."""
-        return (
-            None
-            if weights is None
-            else self.backend.take_rows(weights, move(numbers, self.backend))
+    def sample(self, numbers: Array | None, weights: Array | None) -> tuple["Rows", Array | None]:
+        """Some rows or all, with their weights, in one place for `reduce`."""
+        if numbers is None:
+            return self, weights
+        index = move(numbers, self.backend)
+        return self.taken(numbers), None if weights is None else self.backend.take_rows(
+            weights, index
         )
+
+    def gathered(self) -> "Rows":
+        """All of them, in this process."""
+        return self
+
+    def viewed(self, job: Job, view: Callable[[Job, "Rows"], "Rows"]) -> "Rows":
+        """`view(job, rows)`, which must have the same shape, and float64."""
+        return view(job, self)
+
+    def column(self, values: Any, name: str, check: Callable[[Any, "Rows"], Array]) -> Array:
+        """A value for each row, as an argument for `reduce`. `check(values, rows)` prepares it."""
+        return check(values, self)
 
     def announce_columns(self, numbers: Array) -> None:
         """Before blocks of these columns are read, for a matrix that must compute them first."""
 
-    def reduce(self, job: Job, summary_of: Callable[..., Summary], *arguments: Any) -> Summary:
-        """`summary_of(job, rows, *arguments)`. Rows that are in several parts merge the parts'."""
+    def reduce(
+        self, job: Job, summary_of: Callable[..., Summary], *arguments: Any, size: float = 0
+    ) -> Summary:
+        """`summary_of(job, rows, *arguments)`, which is a summary of about `size` bytes, or None.
+
+        Rows that are in several parts merge the parts' summaries.
+        """
         return summary_of(job, self, *arguments)
 
     @property
@@ -223,8 +249,17 @@ def refuse_entry(name: str, row: int, column: int, value: float) -> None:
 
 def as_rows(data: Any, name: str = "X", *, min_rows: int = 1, min_columns: int = 1) -> Rows:
     """Check the kind and the shape of `data`, without reading it."""
-    array = backend_of(data).adopt(data, name)
-    shape = tuple(array.shape)
+    if is_dask(data):
+        from lowdim.blocks.cluster.rows import SpreadRows
+
+        rows: Rows = SpreadRows.of(data, name)
+    else:
+        rows = Rows(backend_of(data).adopt(data, name), name)
+    check_shape(name, tuple(rows.data.shape), min_rows, min_columns)
+    return rows
+
+
+def check_shape(name: str, shape: tuple[int, ...], min_rows: int, min_columns: int) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"{name} must have 2 dimensions, rows by features, but has shape {shape}. "
@@ -238,11 +273,18 @@ def as_rows(data: Any, name: str = "X", *, min_rows: int = 1, min_columns: int =
                 f"{name} has {size} {unit}(s) (shape={shape}) while a minimum of {least} "
                 "is required."
             )
-    return Rows(array, name)
+
+
+def refuse_dask(data: Any, what: str, way_out: str) -> None:
+    if is_dask(data):
+        raise ValueError(
+            f"{what} cannot be distributed over Dask's workers. {way_out}, or pass a NumPy array "
+            "from .compute()."
+        )
 
 
 def check_same_backend(rows: Rows, other: Array, whose: str) -> None:
-    if rows.home != backend_of(other):
+    if rows.home != backend_of(other) and not rows.is_spread:
         raise ValueError(
             f"{rows.name} is an array of {rows.home}, but {whose} is of {backend_of(other)}. "
             "They must use the same namespace and device: convert one of them."
@@ -251,8 +293,10 @@ def check_same_backend(rows: Rows, other: Array, whose: str) -> None:
 
 def as_weights(sample_weight: Any, rows: Rows) -> Array | None:
     """One float64 weight for each row, on the rows' device."""
-    if sample_weight is None:
-        return None
+    return None if sample_weight is None else rows.column(sample_weight, "sample_weight", _weights)
+
+
+def _weights(sample_weight: Any, rows: Rows) -> Array:
     backend, source = rows.backend, backend_of(sample_weight)
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows.count, sample_weight)
@@ -266,8 +310,8 @@ def as_weights(sample_weight: Any, rows: Rows) -> Array | None:
     if backend.xp.any(is_bad):
         row = int(backend.xp.nonzero(is_bad)[0][0])
         raise ValueError(
-            f"sample_weight is {float(weights[row])} at row {row}. Weights must be finite and "
-            "not negative."
+            f"sample_weight is {float(weights[row])} at row {rows.skipped + row}. Weights must be "
+            "finite and not negative."
         )
     return weights
 

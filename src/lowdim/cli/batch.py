@@ -2,26 +2,41 @@
 
 import json
 import math
-import re
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from lowdim.cli.messages import printable
 from lowdim.files.atomic import Outputs
 from lowdim.files.metadata import Metadata
 from lowdim.files.roles import Choice
 from lowdim.files.source import Reading, listed
-from lowdim.files.spool import Scratch
+from lowdim.files.spool import NumberSpool, Scratch
 from lowdim.files.table import PARQUET, Table, files_in, read_table
 from lowdim.files.writers import Part, write_array, writer_for
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _MOST_PLOTTED = 2_000_000
+
+
+#: Given some rows: their results, by the name of each column.
+Results: TypeAlias = Callable[[Any], dict[str, np.ndarray]]
+
+
+def batch_for(flags: Namespace, model_is_input: bool) -> "Batch":
+    if flags.scheduler is None:
+        return Batch(flags, model_is_input)
+    if find_spec("distributed") is None:
+        raise ValueError('--scheduler needs Dask. In a clone of lowdim, run pip install ".[dask]".')
+    from lowdim.cli.cluster import ClusterBatch
+
+    return ClusterBatch(flags, model_is_input)
 
 
 class Batch(ExitStack):
@@ -54,9 +69,26 @@ class Batch(ExitStack):
             )
         inputs = [*self._files, flags.metadata, flags.model if self._model_is_input else None]
         outputs = self.enter_context(Outputs(filter(None, inputs)))
-        names = ["output", "plot", "report", *([] if self._model_is_input else ["model"])]
+        self._open_output(outputs)
+        names = ["plot", "report", *([] if self._model_is_input else ["model"])]
         self.files = {name: outputs.open(path) for name in names if (path := getattr(flags, name))}
         self.scratch = self.enter_context(Scratch(target.parent))
+
+    def _open_output(self, outputs: Outputs) -> None:
+        self._output = outputs.open(self.flags.output)
+
+    def check_model(self, model: Any) -> None:
+        model._check_parameters()
+
+    def has_gpu(self, device: str) -> bool:
+        from lowdim.backends.choice import has_gpu
+
+        return has_gpu(device)
+
+    def _read_table(self, reading: Reading, choice: Choice, allow_missing: bool) -> Table:
+        return read_table(
+            self.scratch, self._files, reading, choice, self.flags.dtype, allow_missing
+        )
 
     def read(self, allow_missing: bool, expected: list[str] | None = None) -> None:
         flags = self.flags
@@ -81,9 +113,7 @@ class Batch(ExitStack):
             tuple(flags.na),
             flags.encoding,
         )
-        self.table = table = read_table(
-            self.scratch, self._files, reading, choice, flags.dtype, allow_missing
-        )
+        self.table = table = self._read_table(reading, choice, allow_missing)
         self.joined = metadata.joined(table) if metadata else {}
         self.count, width = table.values.shape
         carried = [*table.carried.names, *self.joined]
@@ -115,48 +145,51 @@ class Batch(ExitStack):
             cells = self.table.carried.column(self.table.flagged[flag]).combine_chunks()
         else:
             return None
-        coded = cells.dictionary_encode(
-            null_encoding="encode"
-        )  # so that equal labels share one object
-        return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+        return as_array(cells)
 
-    def spans(self, row_bytes: float, budget: int) -> list[slice]:
-        step = max(1, int(budget // row_bytes))
-        return [slice(start, min(start + step, self.count)) for start in range(0, self.count, step)]
+    def labels(self) -> Any:
+        labels = self.column("--label")
+        assert labels is not None
+        return checked_labels(labels, self.flags.label)
 
-    def write(
-        self, spans: list[slice], results_of: Callable[[slice], dict[str, np.ndarray]]
-    ) -> dict[str, np.ndarray]:
+    def _spans(self, rows: int) -> list[slice]:
+        return [slice(start, min(start + rows, self.count)) for start in range(0, self.count, rows)]
+
+    def transformed(self, step: Any) -> Any:
+        """The table's numbers after a fitted `step` that keeps their width."""
+        values, spool = self.table.values, NumberSpool(self.scratch, step.mean_.dtype)
+        for span in self._spans(1 + 2**20 // values.shape[1]):
+            spool.add(step.transform(values[span]))
+        return spool.array()
+
+    @property
+    def stride(self) -> int:
+        """Between the rows that the picture shows; 0 without a picture."""
+        return -(-self.count // _MOST_PLOTTED) if self.flags.plot else 0
+
+    @staticmethod
+    def shown(results: dict[str, np.ndarray], start: int, stride: int) -> dict[str, np.ndarray]:
+        names = list(results)[:3] if stride else []
+        return {name: results[name][-start % stride :: stride].copy() for name in names}
+
+    @staticmethod
+    def _stacked(shown: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        return {name: np.concatenate([part[name] for part in shown]) for name in shown[0]}
+
+    def write(self, values: Any, results_of: Results, batch_rows: int) -> dict[str, np.ndarray]:
         """Returns the first results of the rows that a picture can show, if one is wanted."""
-        carried, sizes = self.table.carried, [span.stop - span.start for span in spans]
-        self.stride = -(-self.count // _MOST_PLOTTED)
-        shown: list[dict[str, np.ndarray]] = []
+        carried, spans, shown = self.table.carried, self._spans(batch_rows), []
 
         def parts() -> Iterator[Part]:
+            sizes = [span.stop - span.start for span in spans]
             for span, columns in zip(spans, carried.in_step(sizes), strict=True):
-                results, every = (
-                    results_of(span),
-                    slice(-span.start % self.stride, None, self.stride),
-                )
-                if self.flags.plot:
-                    shown.append({name: results[name][every].copy() for name in list(results)[:3]})
+                results = results_of(values[span])
+                shown.append(self.shown(results, span.start, self.stride))
                 joined = {name: cells[span] for name, cells in self.joined.items()}
-                own = dict(zip(carried.names, columns, strict=True))
-                yield (
-                    own
-                    | {
-                        f"{name}_metadata" if name in own else name: cells
-                        for name, cells in joined.items()
-                    },
-                    results,
-                )
+                yield with_metadata(dict(zip(carried.names, columns, strict=True)), joined), results
 
-        self._writer(self.files["output"], self.count, parts())
-        return (
-            {name: np.concatenate([part[name] for part in shown]) for name in shown[0]}
-            if shown
-            else {}
-        )
+        self._writer(self._output, self.count, parts(), True)
+        return self._stacked(shown)
 
     def finish(self) -> None:
         self.summary["seconds"] = round(time.perf_counter() - self._start, 3)
@@ -167,7 +200,26 @@ class Batch(ExitStack):
 
     def say(self, text: str) -> None:
         if not self.flags.quiet:
-            print(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text), file=sys.stderr)
+            print(printable(text), file=sys.stderr)
+
+
+def as_array(cells: Any) -> np.ndarray:
+    """Of an Arrow column. Equal labels share one object."""
+    coded = cells.dictionary_encode(null_encoding="encode")
+    return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+
+
+def checked_labels(labels: np.ndarray, column: str, start: int = 0) -> np.ndarray:
+    if labels.dtype.kind == "O" and (missing := {"", "NA", None}.intersection(labels.tolist())):
+        row = start + min(labels.tolist().index(label) for label in missing)
+        raise ValueError(
+            f"--label {column} is missing in row {row + 1}. Label that row, or drop it."
+        )
+    return labels
+
+
+def with_metadata(own: dict[str, Any], joined: dict[str, Any]) -> dict[str, Any]:
+    return own | {f"{name}_metadata" if name in own else name: joined[name] for name in joined}
 
 
 def _finite(value: Any) -> Any:

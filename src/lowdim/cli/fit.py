@@ -3,15 +3,15 @@
 import os
 import sys
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import lowdim
-from lowdim.cli.batch import Batch
+from lowdim.cli.batch import Batch, batch_for
 from lowdim.cli.flags import METHODS
 from lowdim.files.source import listed
-from lowdim.files.spool import NumberSpool
 
 _ESTIMATORS = {
     "pca": "PCA",
@@ -34,12 +34,12 @@ def run(flags: Namespace) -> None:
         )
     if flags.command == "lda" and not flags.label:
         raise ValueError("lda needs the classes. Name their column with --label.")
-    with Batch(flags, model_is_input=False) as batch:
+    with batch_for(flags, model_is_input=False) as batch:
         batch.open()
         is_tiny = flags.command in ("pca", "lda") and batch.input_bytes < _TINY_BYTES
         if is_tiny and flags.device == "cpu" and "lowdim.backends" not in sys.modules:
             os.environ.setdefault("LOWDIM_KERNELS", "portable")
-        model = _estimator(flags)
+        model = _estimator(batch)
         from lowdim.cli import results
 
         batch.read(allow_missing=flags.impute or getattr(flags, "metric", None) == "nan_euclidean")
@@ -49,15 +49,11 @@ def run(flags: Namespace) -> None:
             steps.insert(0, standardizer)
         scores = _fit(batch, model, values)
         results.describe(batch, model)
-
-        def results_of(span: slice) -> dict[str, np.ndarray]:
-            return (
-                results.results(model, values[span])
-                if scores is None
-                else results.named(model, scores[span])
-            )
-
-        shown = batch.write(results.spans_for(batch, model.set_params(verbose=False)), results_of)
+        batch_rows = results.batch_rows(batch, model.set_params(verbose=False))
+        if scores is None:
+            shown = batch.write(values, partial(results.results, model), batch_rows)
+        else:
+            shown = batch.write(scores, partial(results.named, type(model).__name__), batch_rows)
         if flags.plot:
             results.draw(batch, model, shown, values.__getitem__)
         if flags.model:
@@ -65,9 +61,10 @@ def run(flags: Namespace) -> None:
         batch.finish()
 
 
-def _estimator(flags: Namespace) -> Any:
+def _estimator(batch: Batch) -> Any:
     from lowdim.cli.results import placement
 
+    flags = batch.flags
     names = [flag[2:].replace("-", "_") for flag in METHODS[flags.command][1]]
     options = {
         name: value
@@ -80,8 +77,8 @@ def _estimator(flags: Namespace) -> Any:
         options["n_clusters"] = 2 if flags.k is None else flags.k
     elif flags.command not in ("som", "lda"):
         options["n_components"] = flags.k if flags.command == "pca" and flags.k else 2
-    model = getattr(lowdim, _ESTIMATORS[flags.command])(**options, **placement(flags))
-    model._check_parameters()
+    model = getattr(lowdim, _ESTIMATORS[flags.command])(**options, **placement(batch))
+    batch.check_model(model)
     return model
 
 
@@ -110,18 +107,15 @@ def _standardized(batch: Batch, model: Any) -> tuple[Any, Any]:
         center=flags.standardize, scale=flags.standardize, impute=flags.impute, **shared
     )
     standardizer.fit(values).set_params(verbose=False)
-    seen = standardizer._moments.mean.weight
     if flags.impute:
-        batch.summary["imputed"] = int(batch.count * len(seen) - seen.sum())
-        batch.say(f"imputed {batch.summary['imputed']:,} cells")
+        from lowdim.cli.results import count_imputed
+
+        seen = count_imputed(batch, standardizer)
         if empty := [
             (batch.table.names or range(1, len(seen) + 1))[n] for n in np.flatnonzero(seen == 0)
         ]:
             batch.say(f"no values, and so zeros, in: {listed(list(map(str, empty)))}")
-    spool = NumberSpool(batch.scratch, standardizer.mean_.dtype)
-    for span in batch.spans(8 * len(seen), 2**23):
-        spool.add(standardizer.transform(values[span]))
-    return standardizer, spool.array()
+    return standardizer, batch.transformed(standardizer)
 
 
 def _fit(batch: Batch, model: Any, values: Any) -> np.ndarray | None:
@@ -133,7 +127,7 @@ def _fit(batch: Batch, model: Any, values: Any) -> np.ndarray | None:
         model.fit(values)
         return None
     if command == "lda":
-        labels = _labels(batch)
+        labels = batch.labels()
         model.set_params(n_components=wanted if isinstance(wanted, int) else None).fit(
             values, labels
         )
@@ -155,6 +149,7 @@ def _fit(batch: Batch, model: Any, values: Any) -> np.ndarray | None:
     model.set_params(n_components=count)
     if (
         command != "isomap"
+        and not batch.flags.scheduler
         and values.ndim == 2
         and 8 * count * batch.count > (model.memory_limit or 2**32) / 8
     ):
@@ -167,17 +162,6 @@ def _fit(batch: Batch, model: Any, values: Any) -> np.ndarray | None:
             else model.eigenvectors_ * np.sqrt(model.eigenvalues_)
         )
     return model.fit_transform(values)
-
-
-def _labels(batch: Batch) -> np.ndarray:
-    labels = batch.column("--label")
-    assert labels is not None
-    if labels.dtype.kind == "O" and (missing := {"", "NA", None}.intersection(labels.tolist())):
-        row = min(labels.tolist().index(label) for label in missing)
-        raise ValueError(
-            f"--label {batch.flags.label} is missing in row {row + 1}. Label that row, or drop it."
-        )
-    return labels
 
 
 def _count_for(model: Any, share: float) -> int:

@@ -158,6 +158,7 @@ def _add_files(command: argparse.ArgumentParser) -> None:
     add("--dtype", choices=["float32", "float64"], help="default: a .npy file's own, or float64")
     add("--device", default="cpu", help="cpu (default), cuda, cuda:1 or auto")
     add("--memory-limit", metavar="SIZE", help="for the whole process, as 4GB")
+    add("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, as tcp://HOST:8786")
     add("-q", "--quiet", action="store_true", help="no progress and no summary")
 
     add = command.add_argument_group("columns, by name or by position from 1").add_argument

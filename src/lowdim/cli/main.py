@@ -2,40 +2,20 @@
 
 import argparse
 import gc
-import re
 import signal
-import sys
 import threading
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from lowdim.cli.flags import METHODS, parser
-
-# The library's words for what flags do here.
-_FLAGS = {
-    "Standardizer(impute=True)": "--impute",
-    "n_components": "-k",
-    "n_clusters": "-k",
-    **{
-        name: "--" + name.replace("_", "-")
-        for name in ("memory_limit", "n_landmarks", "n_neighbors")
-    },
-}
-
-
-def _say(message: object) -> None:
-    """On one line, and with no control characters from a user's file."""
-    text = " ".join(str(message).split())
-    for word, flag in _FLAGS.items():
-        text = text.replace(f"{word}=", f"{flag} ").replace(word, flag)
-    print("lowdim:", re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text), file=sys.stderr)
+from lowdim.cli.messages import complain
 
 
 def _run(flags: argparse.Namespace) -> None:
     name = "fit" if flags.command in METHODS else flags.command
     with warnings.catch_warnings(action="default", category=UserWarning):
-        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
         import_module(f"lowdim.cli.{name}").run(flags)
 
 
@@ -48,10 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _run(flags)
     # The last is Arrow's, for a column type that an output cannot hold.
     except (ValueError, MemoryError, OSError, NotImplementedError) as error:
-        _say(str(error) or "out of memory. Set --memory-limit.")
+        complain(str(error) or "out of memory. Set --memory-limit.")
         return 1
     except KeyboardInterrupt:
-        _say("interrupted")
+        complain("interrupted")
         return 130
     finally:
         if can_handle:

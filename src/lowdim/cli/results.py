@@ -1,13 +1,12 @@
 """What a fitted model gives the command line: named columns, a summary and a picture."""
 
 import sys
-from argparse import Namespace
 from typing import Any
 
 import numpy as np
 import psutil
 
-from lowdim.backends.choice import DeviceError, cupy_gpu
+from lowdim.backends import CPU, backend_for
 from lowdim.backends.memory import parse_size
 from lowdim.blocks import parameters as rule
 from lowdim.cli.batch import Batch
@@ -23,19 +22,20 @@ _PREFIXES = {
 _PROGRAM_BYTES = 350e6
 
 
-def placement(flags: Namespace) -> dict[str, Any]:
+def placement(batch: Batch) -> dict[str, Any]:
     """The estimators' shared parameters. On the host, the limit covers the program itself too."""
+    flags = batch.flags
     device = "cuda" if flags.device == "auto" else flags.device
     rule.DEVICE.check("--device", device)
-    try:
-        if device != "cpu":
-            cupy_gpu(int(device[5:]) if device[5:] else None)
-    except DeviceError:
-        if flags.device != "auto":
-            raise
-        device = "cpu"
+    if device != "cpu" and not batch.has_gpu(device):
+        if flags.device == "auto":
+            device = "cpu"
+        elif flags.scheduler:
+            raise ValueError(f"--device {device}: a worker has no such GPU, or no CuPy.")
+        else:
+            backend_for(CPU, device)  # says what is missing
     limit = flags.memory_limit and parse_size(flags.memory_limit)
-    if limit and device == "cpu":
+    if limit and device == "cpu" and not flags.scheduler:
         used = max(psutil.Process().memory_info().rss, _PROGRAM_BYTES)
         limit = int(max(0.8 * (limit - used), limit / 2 if limit < 2 * used else 0))
     return {
@@ -45,16 +45,16 @@ def placement(flags: Namespace) -> dict[str, Any]:
     }
 
 
-def spans_for(batch: Batch, model: Any, copies_rows: bool = False) -> list[slice]:
-    """Batches of rows to transform. On the Fourier route each pays for an FFT, so is long."""
+def batch_rows(batch: Batch, model: Any, copies_rows: bool = False) -> int:
+    """How many to transform at once. On the Fourier route each batch pays for an FFT."""
     budget = 2**28 if getattr(model, "method_", "") == "fourier" else 2**24
     budget = min(budget, (model.memory_limit or 8 * budget) // 8)
     width = getattr(model, "_n_features_out", batch.table.values.shape[1])
-    return batch.spans(16 * (width + 2) + 16 * batch.table.values.shape[1] * copies_rows, budget)
+    return max(1, budget // (16 * (width + 2 + batch.table.values.shape[1] * copies_rows)))
 
 
-def named(model: Any, scores: np.ndarray, names: list[str] | None = None) -> dict[str, np.ndarray]:
-    prefix = _PREFIXES.get(type(model).__name__, "column")
+def named(kind: str, scores: np.ndarray, names: list[str] | None = None) -> dict[str, np.ndarray]:
+    prefix = _PREFIXES.get(kind, "column")
     names = names if prefix == "column" else None
     return {
         names[number] if names else f"{prefix}{number + 1}": column
@@ -74,7 +74,15 @@ def results(model: Any, rows: Any, names: list[str] | None = None) -> dict[str, 
                 strict=True,
             )
         )
-    return named(model, model.transform(rows), names)
+    return named(type(model).__name__, model.transform(rows), names)
+
+
+def count_imputed(batch: Batch, standardizer: Any) -> np.ndarray:
+    """For one that was fitted to the table. Returns the number of values in each column."""
+    seen = standardizer._moments.mean.weight
+    batch.summary["imputed"] = int(batch.count * len(seen) - seen.sum())
+    batch.say(f"imputed {batch.summary['imputed']:,} cells")
+    return seen
 
 
 def describe(batch: Batch, model: Any) -> None:
@@ -118,7 +126,8 @@ def draw(batch: Batch, model: Any, shown: dict[str, np.ndarray], rows_at: Any) -
     elif "cluster" in shown:  # on the first two principal axes of some of the rows
         step = batch.stride * -(-len(shown["cluster"]) * model.n_features_in_ // 10**7)
         axes = PCA(min(2, model.n_features_in_))
-        scores, every = axes.fit_transform(rows_at(slice(None, None, step))), step // batch.stride
+        rows, every = rows_at(slice(None, None, step)), step // batch.stride
+        scores = np.asarray(axes.fit_transform(rows))
         if colors is None or not batch.flags.color:
             colors, classes = shown["cluster"], True
         plot.embedding(

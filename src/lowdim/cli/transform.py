@@ -1,19 +1,21 @@
 """`lowdim transform`: a saved model on new rows."""
 
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from lowdim.cli import results
-from lowdim.cli.batch import Batch
+from lowdim.cli.batch import batch_for
 from lowdim.files.models import load, steps_of
 
 
 def run(flags: Namespace) -> None:
-    with Batch(flags, model_is_input=True) as batch:
+    with batch_for(flags, model_is_input=True) as batch:
         batch.open()
-        steps, shared = steps_of(load(flags.model)), results.placement(flags) | {"verbose": False}
+        steps, shared = steps_of(load(flags.model)), results.placement(batch) | {"verbose": False}
         first, model = steps[0], steps[-1]
         for flag, needed, kind in (
             ("diagnostics", "hotelling_t2", "PCA"),
@@ -33,41 +35,35 @@ def run(flags: Namespace) -> None:
             imputes or getattr(first, "metric", "") == "nan_euclidean",
             None if names is None else list(names),
         )
-        values, gaps = batch.table.values, []
+        values = batch.table.values
         if values.shape[1] != first.n_features_in_:
             raise ValueError(
                 f"The model takes {first.n_features_in_:,} columns, and the input has "
                 f"{values.shape[1]:,} of numbers. Choose them with --columns or --exclude."
             )
-
-        def prepared(span: slice) -> Any:
-            rows = values[span]
-            for step in steps[:-1]:
-                rows = step.transform(rows)
-            return rows
-
-        def results_of(span: slice) -> dict[str, np.ndarray]:
-            if imputes:
-                gaps.append(
-                    int(
-                        np.isnan(
-                            values[span] if isinstance(values, np.ndarray) else values[span].data
-                        ).sum()
-                    )
-                )
-            rows = prepared(span)
-            found = results.results(model, rows, batch.table.names if len(steps) == 1 else None)
-            if flags.diagnostics:
-                found |= {
-                    "hotelling_t2": model.hotelling_t2(rows),
-                    "reconstruction_error": model.reconstruction_error(rows),
-                }
-            return found | ({"predicted": model.predict(rows)} if flags.predict else {})
-
-        shown = batch.write(results.spans_for(batch, model, len(steps) > 1 or imputes), results_of)
         if imputes:
-            batch.summary["imputed"] = sum(gaps)
-            batch.say(f"imputed {sum(gaps):,} cells")
+            results.count_imputed(batch, clone(first).set_params(scale=False).partial_fit(values))
+        names = batch.table.names if len(steps) == 1 else None
+        results_of = partial(_results, steps, names, flags.diagnostics, flags.predict)
+        batch_rows = results.batch_rows(batch, model, len(steps) > 1 or imputes)
+        shown = batch.write(values, results_of, batch_rows)
         if flags.plot:
-            results.draw(batch, model, shown, prepared)
+            results.draw(batch, model, shown, lambda span: _prepared(steps, values[span]))
         batch.finish()
+
+
+def _prepared(steps: list[Any], rows: Any) -> Any:
+    for step in steps[:-1]:
+        rows = step.transform(rows)
+    return rows
+
+
+def _results(
+    steps: list[Any], names: list[str] | None, diagnostics: bool, predict: bool, rows: Any
+) -> dict[str, np.ndarray]:
+    rows, model = _prepared(steps, rows), steps[-1]
+    found = results.results(model, rows, names)
+    if diagnostics:
+        found["hotelling_t2"] = model.hotelling_t2(rows)
+        found["reconstruction_error"] = model.reconstruction_error(rows)
+    return found | ({"predicted": model.predict(rows)} if predict else {})

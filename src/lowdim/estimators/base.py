@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from lowdim.backends import Array, Backend, Precision, backend_of
+from lowdim.backends import Array, Backend, Precision, backend_of, is_dask
 from lowdim.backends.precision import DEFAULT_TOL
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import Placement, brought_home, held, relocate
-from lowdim.blocks.rows import Rows, as_rows, check_same_backend
+from lowdim.blocks.rows import Rows, as_rows, check_same_backend, check_shape
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -44,17 +44,20 @@ class Estimator(TransformerMixin, BaseEstimator):
     ) -> Result:
         """`step` fits a copy, whose state becomes this model's only if nothing goes wrong."""
         self._check_parameters()
-        start = self._twin()
+        self._check_distribution(X)
+        start, fewest = self._twin(), 1 if resume else self._fewest_rows
         if resume and hasattr(self, self._anchor):
             rows = start._new_rows(X)
         else:
             for name in start._state():
                 delattr(start, name)
-            rows = start._training_rows(X, min_rows=1 if resume else self._fewest_rows)
+            rows = start._training_rows(X, min_rows=fewest)
+        if rows.is_spread:  # whose size may have been unknown so far
+            check_shape(rows.name, (rows.count, rows.width), fewest, 1)
 
         def attempt(job: Job, rows: Rows) -> tuple[Self, Result]:
             draft, is_away = start._twin(), job.backend != rows.home
-            if is_away:
+            if is_away or rows.is_spread:
                 draft._relocate(job.backend)
             with job.backend.parallel():
                 result = step(draft, *held(job, rows))
@@ -72,6 +75,9 @@ class Estimator(TransformerMixin, BaseEstimator):
         for name, allowed in (_SHARED_RULES | self._rules).items():
             if name in parameters:
                 allowed.check(name, parameters[name])
+
+    def _check_distribution(self, X: Any) -> None:
+        """Refuse a Dask array, if the parameters ask for what cannot be distributed."""
 
     def _saved_state(self) -> dict[str, Any]:
         """What a model file holds."""
@@ -96,13 +102,18 @@ class Estimator(TransformerMixin, BaseEstimator):
         return Placement(self.device, self.memory_limit, bool(self.verbose))
 
     def _for_each_row(
-        self, rows: Rows, model: Part, compute: Callable[[Part, Job, Rows], Array], width: int
+        self,
+        rows: Rows,
+        model: Part,
+        compute: Callable[[Part, Job, Rows], Array],
+        *shape: int,
+        dtype: str | None = None,
     ) -> Array:
-        """`width` results for each row, from the part of the fitted `model` that they need."""
+        """A result of that `shape` for each row, from the part of the fitted `model` it needs."""
 
         def attempt(job: Job, rows: Rows) -> Array:
             near = model if job.backend == rows.home else relocate(model, job.backend)
-            return brought_home(job, rows, width, partial(compute, near))
+            return brought_home(job, rows, partial(compute, near), shape, dtype)
 
         return self._placement().run(rows, attempt)
 
@@ -134,6 +145,8 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     @staticmethod
     def _mean(values: Array) -> float:
+        if is_dask(values):
+            return float(values.mean(dtype="float64"))
         backend = backend_of(values)
         with backend.activate():
             return float(backend.xp.mean(backend.cast(values)))
@@ -147,7 +160,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
 def _labelled(X: Any, rows: Rows) -> Any:
     """What scikit-learn should take the width and the column names from."""
-    return X if hasattr(X, "columns") else rows.data
+    return X if hasattr(X, "columns") and not rows.is_spread else rows.header
 
 
 def tolerance(tol: float, dtype: Precision) -> float:

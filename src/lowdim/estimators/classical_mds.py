@@ -8,7 +8,7 @@ from lowdim.backends import Array, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import Placement
-from lowdim.blocks.rows import Rows
+from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.blocks.views import CondensedRows, as_distance_matrix
 from lowdim.estimators.spectral import Embedder
 from lowdim.gram.assembly import assemble_kernel
@@ -98,6 +98,10 @@ class ClassicalMDS(Embedder):
         self._kernel = kernel
         return self._store_embedding(embedding, rows, not kernel.is_given)
 
+    def _check_distribution(self, X: Any) -> None:
+        if self.metric == "precomputed":
+            refuse_dask(X, "A precomputed matrix", "Give the rows and name the metric")
+
     def _training_rows(self, X: Any, *, min_rows: int = 2) -> Rows:
         if self.metric == "precomputed" and isinstance(
             rows := as_distance_matrix(X), CondensedRows
@@ -115,7 +119,9 @@ class ClassicalMDS(Embedder):
             kernel = replace(kernel, distances=False)
         else:
             return rows.data
-        matrix = Placement().run(rows, lambda job, rows: assemble_kernel(job, kernel, rows))
+        matrix = Placement().run(
+            rows.gathered(), lambda job, rows: assemble_kernel(job, kernel, rows)
+        )
         return move(matrix, rows.home)
 
     def __sklearn_tags__(self) -> Any:

@@ -19,7 +19,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Estimator):
     def _store(self, job: Job, rows: Rows, codebook: Codebook) -> None:
         self._codebook = codebook
         self._training = rows.kept() if rows.is_out_of_core else None
-        self._labels = None if self._training else brought_home(job, rows, 1, codebook.labels)
+        self._labels = None if self._training else brought_home(job, rows, codebook.labels, ())
 
     @property
     def labels_(self) -> Array:
@@ -31,11 +31,11 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Estimator):
                 "labels_ needs the training rows, which a saved model does not hold if they were "
                 "not in memory. Call predict on them."
             )
-        return self._for_each_row(self._training, self._codebook, Codebook.labels, 1)
+        return self._for_each_row(self._training, self._codebook, Codebook.labels, dtype="int32")
 
     def predict(self, X: Any) -> Array:
         """The number of each row's nearest prototype."""
-        return self._for_each_row(self._new_rows(X), self._codebook, Codebook.labels, 1)
+        return self._for_each_row(self._new_rows(X), self._codebook, Codebook.labels, dtype="int32")
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())

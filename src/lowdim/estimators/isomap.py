@@ -9,7 +9,7 @@ from lowdim.backends import CPU, Array, backend_of, move
 from lowdim.backends.graphs import Search
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows
+from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.estimators.kernel_pca import KernelPCA
 from lowdim.estimators.spectral import Embedder
 from lowdim.gram.functions import center_gram
@@ -130,6 +130,10 @@ class Isomap(Embedder):
         self._row_results = self._store(embedding, rows, copy=False)
         self._training = None
         return self._row_results
+
+    def _check_distribution(self, X: Any) -> None:
+        way_out = "Fit to a sample of the rows, and transform the Dask array"
+        refuse_dask(X, "Isomap's graph of neighbours", way_out)
 
     def _check_neighbours(self, rows: Rows) -> None:
         if (self.n_neighbors is None) == (self.radius is None):

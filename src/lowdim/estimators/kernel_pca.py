@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from lowdim.backends import Array, backend_of, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows
+from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.estimators.base import as_result
 from lowdim.estimators.spectral import SpectralEstimator
 from lowdim.gram import kernels
-from lowdim.gram.embedding import Embedding
+from lowdim.gram.embedding import Embedding, Projector
 from lowdim.gram.preimage import Preimage
 from lowdim.gram.routes import embed
 from lowdim.gram.tiled_route import KernelProjector
@@ -174,7 +174,7 @@ class KernelPCA(SpectralEstimator):
         if not embedding.is_linear_time:
             self._row_results = rows.backend.cast(embedding.spectrum.vectors, rows.dtype)
         elif not rows.is_out_of_core:
-            self._row_results = self._unit_columns(scores)
+            self._row_results = _unit_columns(scores, self.eigenvalues_)
         self._preimage: KernelProjector | None = None
         if self.fit_inverse_transform:
             choice = replace(choice, gamma=self.gamma_)
@@ -182,18 +182,21 @@ class KernelPCA(SpectralEstimator):
             self._fit_inverse(preimage, rows, move(scores, job.backend))
         return scores
 
-    def _unit_columns(self, scores: Array) -> Array:
-        backend = backend_of(scores)
-        with backend.activate():
-            roots = backend.xp.sqrt(move(self.eigenvalues_, backend))
-            return scores * backend.cast(backend.reciprocal(roots), backend.precision_of(scores))
+    def _check_distribution(self, X: Any) -> None:
+        if self.kernel == "precomputed":
+            refuse_dask(X, "A precomputed matrix", "Give the rows and name the kernel")
+        if self.method == "stored":
+            refuse_dask(X, "method='stored'", "Use method='auto'")
+        if self.fit_inverse_transform:
+            refuse_dask(X, "fit_inverse_transform=True", "Leave it out")
 
     @property
     def eigenvectors_(self) -> Array:
         check_is_fitted(self)
         if self._row_results is not None:
             return self._row_results
-        return self._unit_columns(self._training_scores("eigenvectors_"))
+        model, rows = (self._projector, self.eigenvalues_), self._rows("eigenvectors_")
+        return self._for_each_row(rows, model, _eigenvectors, self._n_features_out)
 
     @property
     def X_fit_(self) -> Array:
@@ -231,6 +234,17 @@ class KernelPCA(SpectralEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
+
+
+def _unit_columns(scores: Array, values: Array) -> Array:
+    backend = backend_of(scores)
+    with backend.activate():
+        roots = backend.xp.sqrt(move(values, backend))
+        return scores * backend.cast(backend.reciprocal(roots), backend.precision_of(scores))
+
+
+def _eigenvectors(model: tuple[Projector, Array], job: Job, rows: Rows) -> Array:
+    return _unit_columns(model[0].project(job, rows, None), model[1])
 
 
 def _at_least_one_column(scores: Rows) -> Rows:

@@ -18,7 +18,7 @@ from lowdim.estimators.clusterer import Clusterer
 from lowdim.solvers.moments import column_moments
 from lowdim.solvers.prototypes.codebook import Codebook
 from lowdim.solvers.prototypes.lloyd import Clustering, lloyd, sums_of
-from lowdim.solvers.prototypes.seeding import Seeding
+from lowdim.solvers.prototypes.seeding import first_centres
 
 
 class KMeans(Clusterer):
@@ -144,18 +144,16 @@ class KMeans(Clusterer):
         if not (isinstance(init, str) or callable(init)):
             yield self._given_centres(job, rows, init)
             return
-        seeding = Seeding(job, rows, weights, dtype, rng) if isinstance(init, str) else None
-        for _ in range(
-            (1 if init == "k-means++" else 10) if self.n_init == "auto" else self.n_init
-        ):
-            if seeding:
-                yield seeding.at_random(count) if init == "random" else seeding.plus_plus(count)
-            elif callable(init):
-                state = np.random.RandomState(rng.integers(2**32))
-                yield self._given_centres(job, rows, init(rows.data, count, random_state=state))
+        runs = (1 if init == "k-means++" else 10) if self.n_init == "auto" else int(self.n_init)
+        if isinstance(init, str):
+            yield from first_centres(job, rows, weights, dtype, rng, init == "random", count, runs)
+            return
+        for _ in range(runs):
+            state = np.random.RandomState(rng.integers(2**32))
+            yield self._given_centres(job, rows, init(rows.data, count, random_state=state))
 
     def _given_centres(self, job: Job, rows: Rows, centres: Any) -> Array:
-        given = as_rows(centres, "init").on(job.backend)
+        given = as_rows(centres, "init").gathered().on(job.backend)
         if (given.count, given.width) != (self.n_clusters, rows.width):
             raise ValueError(
                 f"init has shape ({given.count}, {given.width}), but needs a row for each cluster "

@@ -8,15 +8,17 @@ import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
-from lowdim.backends import CPU, Array, Precision, backend_of, move
+from lowdim.backends import CPU, Array, Precision, backend_of, is_dask, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.labels import as_labels
 from lowdim.blocks.placement import relocate
-from lowdim.blocks.rows import Rows, as_weights
+from lowdim.blocks.rows import Rows, as_weights, refuse_dask
 from lowdim.estimators.base import Estimator, as_result
 from lowdim.solvers.lda.discriminants import Discriminants, find_discriminants
+from lowdim.solvers.lda.moments import Classes
 from lowdim.solvers.lda.problem import LdaProblem, Summary
+from lowdim.solvers.moments import Sum
 
 # The most by which a fit may magnify float32's rounding: a quarter of eps then stays under 1e-5.
 _MOST_GROWTH = 335
@@ -114,6 +116,10 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         step = partial(type(self)._extend, y=y, classes=classes, sample_weight=sample_weight)
         self._train(X, step, resume=True)
         return self
+
+    def _check_distribution(self, X: Any) -> None:
+        if self.covariance_estimator is not None:
+            refuse_dask(X, "covariance_estimator", "Use shrinkage")
 
     def _problem(self, job: Job, rows: Rows, y: Any, sample_weight: Any) -> LdaProblem:
         if self.covariance_estimator is not None and self.shrinkage:
@@ -246,7 +252,11 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
 
     def _evidence(self, X: Any, form: str) -> Array:
         rows, evidence = self._new_rows(X), partial(Discriminants.evidence, form=form)
-        return self._for_each_row(rows, self._model, evidence, self.classes_.shape[0])
+        count = self.classes_.shape[0]
+        if form == "best":
+            return self._for_each_row(rows, self._model, evidence, 1, dtype="int32")
+        width = 1 if (form, count) == ("decision", 2) else count
+        return self._for_each_row(rows, self._model, evidence, width)
 
     def decision_function(self, X: Any) -> Array:
         """Log probabilities up to a term for each row; for two classes, the second's log odds."""
@@ -263,16 +273,40 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each row. Labels that are not numbers come as NumPy's."""
-        codes, home = self._evidence(X, "best")[:, 0], backend_of(self.classes_)
-        with home.activate():
-            return home.take_rows(self.classes_, move(codes, home))
+        codes, classes = self._evidence(X, "best")[:, 0], self.classes_
+        if not is_dask(codes):
+            return _named(classes, codes)
+        classes = move(classes, CPU)
+        return codes.map_blocks(partial(_named, classes), meta=_named(classes, codes._meta))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class `predict` gets right."""
-        rows = self._new_rows(X).on(CPU)
-        is_right = move(self.predict(X), CPU) == as_labels(y, rows)
-        return float(np.average(is_right, weights=as_weights(sample_weight, rows)))
+
+        def share(job: Job, rows: Rows) -> float:
+            model, classes = relocate(self._model, job.backend), Classes(move(self.classes_, CPU))
+            given = as_labels(y, rows), as_weights(sample_weight, rows)
+            right, total = rows.reduce(job, _hits, model, classes, *given).total.tolist()
+            if not total:
+                raise ValueError("sample_weight is zero for all rows. Some must be positive.")
+            return right / total
+
+        return self._placement().run(self._new_rows(X), share)
 
     @property
     def _n_features_out(self) -> int:
         return self.eigenvalues_.shape[0]
+
+
+def _named(classes: Array, codes: Array) -> Array:
+    classes = relocate(classes, backend_of(codes))
+    with (home := backend_of(classes)).activate():
+        return home.take_rows(classes, move(codes, home))
+
+
+def _hits(
+    job: Job, rows: Rows, model: Discriminants, classes: Classes, y: Array, weights: Array | None
+) -> Sum:
+    """The weight of the rows that are classified right, and of all."""
+    is_right = classes.labels[move(model.evidence(job, rows, "best"), CPU)[:, 0]] == y
+    shares = np.ones(rows.count) if weights is None else move(weights, CPU)
+    return Sum(np.array([shares @ is_right, shares.sum()]))

@@ -15,6 +15,7 @@ from lowdim.blocks.placement import brought_home
 from lowdim.blocks.rows import Rows, as_weights
 from lowdim.estimators.base import Estimator, as_result, generator, tolerance
 from lowdim.solvers import pca
+from lowdim.solvers.moments import Sum
 from lowdim.solvers.pca.component_count import Wanted
 from lowdim.solvers.pca.model import LinearModel
 
@@ -104,16 +105,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
         def step(draft: Self, job: Job, rows: Rows) -> Array:
             draft._fit(job, rows, sample_weight)
-            scores = partial(draft._model().scores, whiten=self.whiten)
-            return brought_home(job, rows, draft.n_components_, scores)
+            scores = partial(LinearModel.scores, draft._model(), whiten=self.whiten)
+            return brought_home(job, rows, scores, (draft.n_components_,))
 
         return self._train(X, step)
 
     def _fit(self, job: Job, rows: Rows, sample_weight: Any) -> None:
         weights = as_weights(sample_weight, rows)
-        samples = _sample_count(rows, weights)
-        if weights is not None:
-            _check_total_weight(float(rows.backend.xp.sum(weights)))
+        samples, total = _counts(job, rows, weights)
+        _check_total_weight(total)
         if self.n_components == "mle" and samples < rows.width:
             raise ValueError(
                 f"n_components='mle' needs at least as many rows as features, but X has {samples} "
@@ -137,7 +137,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
                 "matrix. Start a new model, and pass every batch to partial_fit."
             )
         weights = as_weights(sample_weight, rows)
-        samples = _sample_count(rows, weights) + (0 if is_first else self._samples)
+        samples = _counts(job, rows, weights)[0] + (0 if is_first else self._samples)
         wanted = self._wanted(max(1, min(samples, rows.width)), rows.width)
         axes = pca.extend(
             self._problem(job, rows, wanted, weights), None if is_first else self._summary
@@ -205,7 +205,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def _measure(self, X: Any, measure: Callable[[LinearModel, Job, Rows], Array]) -> Array:
         rows = self._new_rows(X)
-        return as_result(self._for_each_row(rows, self._model(), measure, 1), rows.dtype)
+        is_narrow = backend_of(self.mean_).precision_of(self.explained_variance_) == "float32"
+        dtype = rows.dtype if is_narrow else "float64"
+        measures = self._for_each_row(rows, self._model(), measure, dtype=dtype)
+        return measures if rows.is_spread else as_result(measures, rows.dtype)
 
     def hotelling_t2(self, X: Any) -> Array:
         """For each row, the sum of its squared scores, each over its component's variance."""
@@ -221,7 +224,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         def likelihoods(model: LinearModel, job: Job, rows: Rows) -> Array:
             return job.backend.cast(model.log_likelihood(job, rows), rows.dtype)
 
-        return self._for_each_row(self._new_rows(X), self._model(), likelihoods, 1)
+        return self._for_each_row(self._new_rows(X), self._model(), likelihoods)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -250,11 +253,16 @@ def _check_total_weight(total: float) -> None:
         )
 
 
-def _sample_count(rows: Rows, weights: Array | None) -> int:
-    """Whole weights stand for that many rows; otherwise each row with a weight counts once."""
+def _counts(job: Job, rows: Rows, weights: Array | None) -> tuple[int, float]:
+    """Samples and their weight. Whole weights stand for that many; others count once each."""
     if weights is None:
-        return rows.count
-    xp = rows.backend.xp
-    if xp.all(weights == xp.round(weights)):
-        return int(xp.sum(weights))
-    return int(xp.count_nonzero(weights))
+        return rows.count, rows.count
+    sums = rows.reduce(job.quiet(), _weight_sums, weights).total
+    total, positive, fractions = job.backend.to_host(sums).tolist()
+    return int(positive if fractions else total), total
+
+
+def _weight_sums(job: Job, rows: Rows, weights: Array) -> Sum:
+    xp, cast = job.backend.xp, job.backend.cast
+    terms = weights, weights > 0, weights != xp.round(weights)
+    return Sum(xp.stack([xp.sum(cast(term)) for term in terms]))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from lowdim.backends import CPU, Array, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows
+from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.estimators.base import generator
 from lowdim.estimators.clusterer import Clusterer
 from lowdim.solvers.prototypes.codebook import Codebook
@@ -109,6 +109,10 @@ class SelfOrganizingMap(Clusterer):
         self._grid = grid
         self._store(job, rows, codebook)
 
+    def _check_distribution(self, X: Any) -> None:
+        if self.algorithm == "online":
+            refuse_dask(X, "algorithm='online', which takes one row after another,", "Use 'batch'")
+
     def _radii(self, grid: Grid) -> tuple[float, float]:
         if self.radius is not None:
             return float(self.radius[0]), float(self.radius[1])
@@ -126,12 +130,14 @@ class SelfOrganizingMap(Clusterer):
     def quantization_error(self, X: Any) -> float:
         """The mean distance between a row and its node's weights; under "cosine", 1 - cos."""
         rows = self._new_rows(X)
-        return self._mean(self._for_each_row(rows, self._codebook, _distances, 1))
+        return self._mean(self._for_each_row(rows, self._codebook, _distances, dtype="float64"))
 
     def topographic_error(self, X: Any) -> float:
         """The share of rows whose two nearest nodes do not touch, by a side or a corner."""
         rows = self._new_rows(X)
-        return self._mean(self._for_each_row(rows, (self._codebook, self.positions_), _is_torn, 2))
+        return self._mean(
+            self._for_each_row(rows, (self._codebook, self.positions_), _is_torn, dtype="float64")
+        )
 
     @property
     def _n_features_out(self) -> int:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
@@ -11,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from lowdim.backends import Array
 from lowdim.backends.precision import EPS
 from lowdim.blocks.job import Job
-from lowdim.blocks.placement import Placement
+from lowdim.blocks.placement import Placement, spread
 from lowdim.blocks.rows import Rows
 from lowdim.estimators.base import Estimator, as_result, generator, tolerance
 from lowdim.gram.embedding import Embedding, Projector
@@ -39,7 +38,16 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return its scores, of shape (n_samples, n_components)."""
-        return self._train(X, partial(type(self)._fit, with_scores=True))
+
+        def step(draft: Self, job: Job, rows: Rows) -> Array:
+            scores = draft._fit(job, rows, with_scores=not rows.is_spread)
+            if not rows.is_spread:
+                return scores
+            if scores is None:
+                return draft._project(rows, draft._projector, None, draft._n_features_out)
+            return spread(rows).chunked(scores)
+
+        return self._train(X, step)
 
     @abstractmethod
     def _fit(self, job: Job, rows: Rows, with_scores: bool) -> Array | None: ...
@@ -52,10 +60,8 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
     def _project(
         self, rows: Rows, projector: Projector, training: Rows | None, width: int
     ) -> Array:
-        def compute(model: tuple[Projector, Rows | None], job: Job, rows: Rows) -> Array:
-            return model[0].project(job, rows, model[1])
-
-        return self._for_each_row(rows, (projector, training), compute, width)
+        training = training.gathered() if training and _uses_rows(projector) else None
+        return self._for_each_row(rows, (projector, training), _projected, width)
 
     def _check_counts(self, rows: Rows) -> None:
         count = self.n_components or 0
@@ -106,19 +112,14 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
             )
         return self._training
 
-    def _training_scores(self, attribute: str) -> Array:
-        return self._project(self._rows(attribute), self._projector, None, self._n_features_out)
-
     def _saved_state(self) -> dict[str, Any]:
-        is_used = (
-            isinstance(self._projector, KernelProjector) and not self._projector.kernel.is_given
-        )
-        return super()._saved_state() | ({} if is_used else {"_training": None})
+        return super()._saved_state() | ({} if _uses_rows(self._projector) else {"_training": None})
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if "_training" in state and not self._needs_rows:
-            state["_training"] = None
+        if rows := state.get("_training"):
+            is_kept = _uses_rows(self._projector) if rows.is_spread else self._needs_rows
+            state["_training"] = rows.gathered() if is_kept else None
         return state
 
     def transform(self, X: Any) -> Array:
@@ -154,6 +155,14 @@ class Embedder(SpectralEstimator, ABC):
     @property
     def embedding_(self) -> Array:
         check_is_fitted(self)
-        return (
-            self._training_scores("embedding_") if self._row_results is None else self._row_results
-        )
+        if self._row_results is not None:
+            return self._row_results
+        return self._project(self._rows("embedding_"), self._projector, None, self._n_features_out)
+
+
+def _uses_rows(projector: Projector) -> bool:
+    return isinstance(projector, KernelProjector) and not projector.kernel.is_given
+
+
+def _projected(model: tuple[Projector, Rows | None], job: Job, rows: Rows) -> Array:
+    return model[0].project(job, rows, model[1])

@@ -3,13 +3,14 @@
 import math
 import zipfile
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from lowdim.files.source import Batch, Source, read_ahead
+from lowdim.files.source import Batch, Piece, Source, read_ahead
 
 _BATCH_ENTRIES = 2**19
 
@@ -20,6 +21,10 @@ def _foreign(path: Path, kind: str, error: object) -> ValueError:
 
 def _from_row(first: int) -> Any:
     return lambda row: f"row {first + row + 1}"
+
+
+def _cuts(total: int, count: int) -> Iterator[tuple[int, int]]:
+    return pairwise(sorted({total * number // count for number in range(count + 1)}))
 
 
 class ParquetSource(Source):
@@ -40,6 +45,12 @@ class ParquetSource(Source):
                 self.kinds[column := schema.names.index(name)] = "text"
                 self.id_column = column if self.id_column is None else self.id_column
 
+    def pieces(self, count: int) -> list[Piece | None]:
+        with self._open() as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            before = [0, *accumulate(group.num_rows for group in groups)]
+        return [Piece(start, stop, before[start]) for start, stop in _cuts(len(before) - 1, count)]
+
     def _open(self) -> Any:
         from pyarrow import parquet
 
@@ -50,17 +61,21 @@ class ParquetSource(Source):
         except (pa.ArrowException, OSError) as error:
             raise _foreign(self.path, "a Parquet file", error) from error
 
-    def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]:
+    def batches(
+        self, used: list[int], carried: list[int], piece: Piece | None = None
+    ) -> Iterator[Batch]:
         if nested := [column for column in used if self.kinds[column] == "odd"]:
             raise ValueError(
                 f"{self.path}, {self.describe(nested[0])} holds lists or records. Give each number "
                 "its own column, or leave it out with --exclude."
             )
         with self._open() as file:
-            first = 0
+            first, groups = (piece.before, range(piece.start, piece.stop)) if piece else (0, None)
             try:
                 for batch in read_ahead(
-                    file.iter_batches(max(_BATCH_ENTRIES // len(self.kinds), 64), use_threads=False)
+                    file.iter_batches(
+                        max(_BATCH_ENTRIES // len(self.kinds), 64), groups, use_threads=False
+                    )
                 ):
                     columns, values = batch.columns, np.empty((len(used), batch.num_rows))
                     for line, column in zip(values, used, strict=True):
@@ -99,10 +114,16 @@ class ArraySource(Source):
         self.array: Any = array.reshape(len(array), math.prod(array.shape[1:]))
         self.kinds = ["number"] * self.array.shape[1]
 
-    def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]:
+    def pieces(self, count: int) -> list[Piece | None]:
+        return [Piece(start, stop, start) for start, stop in _cuts(len(self.array), count)]
+
+    def batches(
+        self, used: list[int], carried: list[int], piece: Piece | None = None
+    ) -> Iterator[Batch]:
         step = max(1, _BATCH_ENTRIES // len(self.kinds))
-        for first in range(0, self.array.shape[0], step):
-            block = self.array[first : first + step]
+        piece = piece or Piece(0, len(self.array), 0)
+        for first in range(piece.start, piece.stop, step):
+            block = self.array[first : min(first + step, piece.stop)]
             block = block.astype(block.dtype.newbyteorder("="), copy=False)
             columns = [pa.array(np.ascontiguousarray(block[:, column])) for column in carried]
             yield Batch(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from lowdim.files.cells import Cells
-from lowdim.files.source import Kind, Reading
+from lowdim.files.source import Kind, Piece, Reading
 
 #: Stands for runs of spaces and tabs.
 WHITESPACE = " "
@@ -24,8 +24,12 @@ _QUOTED = re.compile('"[^"]*"')
 _BLANKS = re.compile("[ \t]+")
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
+def open_text(path: Path, encoding: str, piece: Piece | None = None) -> TextIO:
     encoding = "utf-8-sig" if encoding.lower().replace("-", "") == "utf8" else encoding
+    if piece:
+        with path.open("rb") as file:
+            file.seek(piece.start)
+            return io.TextIOWrapper(io.BytesIO(file.read(piece.stop - piece.start)), encoding)
     if path.suffix.lower() == ".gz":
         return gzip.open(path, "rt", encoding=encoding)
     return path.open(encoding=encoding)

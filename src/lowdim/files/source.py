@@ -35,6 +35,16 @@ class Batch:
     place: Callable[[int], str]
 
 
+@dataclass(frozen=True)
+class Piece:
+    """A run of whole rows: by the file's bytes, row groups or rows, as its format has it."""
+
+    start: int
+    stop: int
+    #: Lines or rows of the file that come before it.
+    before: int
+
+
 class Source(ABC):
     path: Path
     #: None without a header.
@@ -46,7 +56,13 @@ class Source(ABC):
     notes: list[str]
 
     @abstractmethod
-    def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]: ...
+    def batches(
+        self, used: list[int], carried: list[int], piece: Piece | None = None
+    ) -> Iterator[Batch]: ...
+
+    def pieces(self, count: int) -> list[Piece | None]:
+        """About `count` of them. None is the whole file."""
+        return [None]
 
     def name(self, column: int) -> str:
         if self.names and self.names[column]:

@@ -48,15 +48,15 @@ class Scratch(ExitStack):
 
 class NumberSpool:
     def __init__(self, scratch: Scratch, dtype: Any) -> None:
-        self._scratch, self._dtype = scratch, np.dtype(dtype)
+        self._scratch, self.dtype = scratch, np.dtype(dtype)
         self._blocks: list[np.ndarray] = []
         self._file: IO[bytes] | None = None
         self.count = self._width = 0
 
     def add(self, block: np.ndarray) -> None:
-        self._blocks.append(np.ascontiguousarray(block, self._dtype))
+        self._blocks.append(np.ascontiguousarray(block, self.dtype))
         self.count, self._width = self.count + len(block), block.shape[1]
-        if self.count * self._width * self._dtype.itemsize > _IN_MEMORY:
+        if self.count * self._width * self.dtype.itemsize > _IN_MEMORY:
             self._file = self._file or self._scratch.file()
             while self._blocks:
                 self._file.write(self._blocks.pop(0).data)
@@ -65,7 +65,7 @@ class NumberSpool:
         if self._file is None:
             return np.concatenate(self._blocks)
         self._file.flush()
-        array = np.memmap(self._file, self._dtype, "r", shape=(self.count, self._width))
+        array = np.memmap(self._file, self.dtype, "r", shape=(self.count, self._width))
         self._scratch.keep_unloaded(array)
         return array
 

@@ -19,11 +19,12 @@ PARQUET = (".parquet", ".pq")
 
 @dataclass(frozen=True)
 class Table:
-    #: An array, a memory map or a sparse matrix.
+    #: An array, a memory map, a sparse matrix or a Dask array.
     values: Any
     #: Of the used columns; None if the files have no header.
     names: list[str] | None
-    carried: ColumnSpool
+    #: A `ColumnSpool`, or under Dask `SpreadColumns`.
+    carried: Any
     #: The names among the carried columns of the id, and of the columns that flags named.
     id: str | None = None
     flagged: dict[str, str] = field(default_factory=dict)
@@ -67,6 +68,66 @@ def open_source(path: Path, reading: Reading) -> Source:
     return ParquetSource(path) if suffix in PARQUET else TextSource(path, reading)
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """The files, opened and with their columns matched, but not yet read."""
+
+    sources: list[tuple[Source, Roles]]
+    reading: Reading
+    choice: Choice
+    asked_dtype: str | None
+
+    @classmethod
+    def of(cls, files: list[Path], reading: Reading, choice: Choice, dtype: str | None) -> "Inputs":
+        first = open_source(files[0], reading)
+        roles = Roles.of(first, choice)
+        others = (open_source(file, reading) for file in files[1:])
+        sources = [(first, roles), *((other, roles.in_another(first, other)) for other in others)]
+        name, count = Counter(map(first.name, {*roles.used, *roles.carried})).most_common(1)[0]
+        if count > 1:
+            raise ValueError(
+                f"{first.path} has {count} columns named {name!r}. Rename them, or --exclude one "
+                "by its position."
+            )
+        return cls(sources, reading, choice, dtype)
+
+    @property
+    def arrays(self) -> list[Any]:
+        return [source.array for source, _ in self.sources if isinstance(source, ArraySource)]
+
+    @property
+    def ready_array(self) -> Any:
+        """The one .npy file's memory map, if it is the table as it is."""
+        (first, roles), arrays = self.sources[0], self.arrays
+        is_whole = not roles.carried and roles.used == list(range(len(first.kinds)))
+        if is_whole and len(self.sources) == len(arrays) == 1:
+            return arrays[0] if self.asked_dtype in (None, arrays[0].dtype) else None
+        return None
+
+    @property
+    def dtype(self) -> str:
+        narrow = sum(array.dtype == "float32" for array in self.arrays)
+        return self.asked_dtype or ("float32" if narrow == len(self.sources) else "float64")
+
+    @property
+    def carried_names(self) -> list[str]:
+        first, roles = self.sources[0]
+        return [first.name(column) for column in roles.carried]
+
+    def table(self, values: Any, carried: Any) -> Table:
+        (first, roles), choice = self.sources[0], self.choice
+        named = [*choice.kept, *([("--label", choice.label)] if choice.label else [])]
+        return Table(
+            values,
+            [first.name(column) for column in roles.used] if first.names else None,
+            carried,
+            None if roles.id is None else first.name(roles.id),
+            {flag: first.name(first.column(word, flag)) for flag, word in named},
+            [first.name(column) for column in roles.left_out],
+            [note for source, _ in self.sources for note in source.notes],
+        )
+
+
 def read_table(
     scratch: Scratch,
     files: list[Path],
@@ -82,52 +143,25 @@ def read_table(
             )
         matrix = read_sparse(files)
         return Table(matrix.astype(dtype) if dtype else matrix, None, ColumnSpool(scratch, []))
-    first = open_source(files[0], reading)
-    roles = Roles.of(first, choice)
-    others = (open_source(file, reading) for file in files[1:])
-    sources = [(first, roles), *((other, roles.in_another(first, other)) for other in others)]
-    names = [first.name(column) for column in roles.used] if first.names else None
-    carried = ColumnSpool(scratch, [first.name(column) for column in roles.carried])
-    name, count = Counter(map(first.name, {*roles.used, *roles.carried})).most_common(1)[0]
-    if count > 1:
-        raise ValueError(
-            f"{first.path} has {count} columns named {name!r}. Rename them, or --exclude one by "
-            "its position."
-        )
-
-    arrays = [source.array for source, _ in sources if isinstance(source, ArraySource)]
-    for array in arrays:
+    inputs = Inputs.of(files, reading, choice, dtype)
+    carried, numbers = (
+        ColumnSpool(scratch, inputs.carried_names),
+        NumberSpool(scratch, inputs.dtype),
+    )
+    for array in inputs.arrays:
         scratch.keep_unloaded(array)
-    is_whole = (
-        len(files) == len(arrays) == 1
-        and not roles.carried
-        and roles.used == list(range(len(first.kinds)))
-    )
-    if is_whole and dtype in (None, arrays[0].dtype):
-        values = arrays[0]
-    else:
-        is_narrow = len(arrays) == len(files) and all(array.dtype == "float32" for array in arrays)
-        numbers = NumberSpool(scratch, dtype := dtype or ("float32" if is_narrow else "float64"))
-        for source, own in sources:
-            for batch in source.batches(own.used, own.carried):
-                numbers.add(_checked(source, own, batch, dtype, allow_missing))
-                carried.add(batch.carried)
-        if not numbers.count:
-            raise ValueError(f"{first.path} has no rows.")
-        values = numbers.array()
-    named = [*choice.kept, *([("--label", choice.label)] if choice.label else [])]
-    return Table(
-        values,
-        names,
-        carried,
-        None if roles.id is None else first.name(roles.id),
-        {flag: first.name(first.column(word, flag)) for flag, word in named},
-        [first.name(column) for column in roles.left_out],
-        [note for source, _ in sources for note in source.notes],
-    )
+    if inputs.ready_array is not None:
+        return inputs.table(inputs.ready_array, carried)
+    for source, roles in inputs.sources:
+        for batch in source.batches(roles.used, roles.carried):
+            numbers.add(checked_values(source, roles, batch, numbers.dtype.name, allow_missing))
+            carried.add(batch.carried)
+    if not numbers.count:
+        raise ValueError(f"{files[0]} has no rows.")
+    return inputs.table(numbers.array(), carried)
 
 
-def _checked(
+def checked_values(
     source: Source, roles: Roles, batch: Batch, dtype: str, allow_missing: bool
 ) -> np.ndarray:
     with np.errstate(over="ignore"):

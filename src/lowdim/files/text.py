@@ -15,7 +15,7 @@ from pyarrow import csv
 
 from lowdim.files.cells import Cells
 from lowdim.files.layout import LONGEST_LINE, WHITESPACE, find_layout, open_text, with_tabs
-from lowdim.files.source import Batch, Reading, Source, read_ahead
+from lowdim.files.source import Batch, Piece, Reading, Source, read_ahead
 
 _BLOCK_BYTES = 2**20
 
@@ -36,10 +36,10 @@ class _Body(io.RawIOBase):
 
 class TextSource(Source):
     def __init__(self, path: Path, reading: Reading, *, all_text: bool = False) -> None:
-        self.path, self._reading, self._cells = path, reading, Cells(reading)
+        self.path, self.encoding, self._cells = path, reading.encoding, Cells(reading)
         with self._naming_the_cause():
             self._layout = layout = find_layout(path, reading, all_text=all_text)
-        self.names, self.kinds = layout.names, layout.kinds
+        self.names, self.kinds, self.header_lines = layout.names, layout.kinds, layout.skipped
         if layout.has_row_names:
             self.id_column = next(n for n, kind in enumerate(self.kinds) if kind != "empty")
         self.notes = [f"{layout.titles} title line(s) of {path}"] if layout.titles else []
@@ -53,7 +53,7 @@ class TextSource(Source):
             yield
         except UnicodeError as error:
             raise ValueError(
-                f"{self.path} is not {self._reading.encoding} text. If it is a table, name its "
+                f"{self.path} is not {self.encoding} text. If it is a table, name its "
                 "encoding with --encoding, such as cp1252 or utf-16."
             ) from error
         except (EOFError, BadGzipFile, zlib.error, pa.ArrowInvalid) as error:
@@ -61,7 +61,7 @@ class TextSource(Source):
                 f"{self.path} is damaged or cut off, or a quote is never closed: {error}"
             ) from error
 
-    def _records(self) -> Iterator[tuple[Any, np.ndarray]]:
+    def _records(self, piece: Piece | None) -> Iterator[tuple[Any, np.ndarray]]:
         """Batches of text with each row's line, without the blank rows."""
         layout, names = self._layout, [str(column) for column in range(len(self.kinds))]
         skipped: list[int] = []
@@ -85,22 +85,22 @@ class TextSource(Source):
             ),
             csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
         )
-        with open_text(self.path, self._reading.encoding) as file:
-            for _ in range(layout.skipped):
+        before = piece.before if piece else 0
+        above = before or layout.skipped
+        with open_text(self.path, self.encoding, piece) as file:
+            for _ in range(above - before):
                 file.readline(LONGEST_LINE)
             count, body = 0, _Body(file, layout.delimiter == WHITESPACE)
             try:
                 for batch in csv.open_csv(body, *options):
                     numbers = np.arange(count, count := count + batch.num_rows)
-                    lines = (
-                        layout.skipped + numbers + np.searchsorted(skipped, numbers, "right") + 1
-                    )
+                    lines = above + numbers + np.searchsorted(skipped, numbers, "right") + 1
                     yield self._without_blanks(batch, lines)
             except pa.ArrowInvalid:
                 if not faults:
                     raise
                 raise ValueError(
-                    f"{self.path}, line {layout.skipped + faults[0].number}: "
+                    f"{self.path}, line {above + faults[0].number}: "
                     f"{faults[0].actual_columns} fields, where the other rows have {len(names)}. "
                     "Correct that line; the file may be cut off, or need --delimiter."
                 ) from None
@@ -115,9 +115,11 @@ class TextSource(Source):
         kept = np.delete(np.arange(batch.num_rows), blank)
         return batch.take(kept), lines[kept]
 
-    def batches(self, used: list[int], carried: list[int]) -> Iterator[Batch]:
+    def batches(
+        self, used: list[int], carried: list[int], piece: Piece | None = None
+    ) -> Iterator[Batch]:
         with self._naming_the_cause():
-            for batch, lines in read_ahead(self._records()):
+            for batch, lines in read_ahead(self._records(piece)):
                 if len(lines):
                     yield self._converted(batch, lines, used, carried)
 

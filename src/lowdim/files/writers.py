@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 #: The carried columns, and the results by name, of some rows.
 Part: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
-Writer: TypeAlias = Callable[[BinaryIO, int, Iterable[Part]], None]
+#: Takes the number of all rows, and whether these parts begin the file.
+Writer: TypeAlias = Callable[[BinaryIO, int, Iterable[Part], bool], None]
 
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"
 _NUMBER = r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*$"
@@ -41,7 +42,7 @@ def _table(part: Part) -> Any:
     return pa.table([*carried.values(), *results.values()], names=[*names, *results])
 
 
-def write_array(file: BinaryIO, count: int, parts: Iterable[Part]) -> None:
+def write_array(file: BinaryIO, count: int, parts: Iterable[Part], begins: bool) -> None:
     """The results alone."""
     for number, (_, results) in enumerate(parts):
         block = np.column_stack(list(results.values()))
@@ -49,7 +50,7 @@ def write_array(file: BinaryIO, count: int, parts: Iterable[Part]) -> None:
             raise ValueError(
                 "A .npy file holds only numbers, and these labels are text. Write CSV or Parquet."
             )
-        if not number:
+        if begins and not number:
             header = {
                 "descr": block.dtype.str,
                 "fortran_order": False,
@@ -59,7 +60,7 @@ def write_array(file: BinaryIO, count: int, parts: Iterable[Part]) -> None:
         file.write(block.data)
 
 
-def _write_parquet(file: BinaryIO, count: int, parts: Iterable[Part]) -> None:
+def _write_parquet(file: BinaryIO, count: int, parts: Iterable[Part], begins: bool) -> None:
     from pyarrow import parquet
 
     tables = map(_table, parts)
@@ -71,11 +72,11 @@ def _write_parquet(file: BinaryIO, count: int, parts: Iterable[Part]) -> None:
 
 
 def _write_text(
-    delimiter: str, is_packed: bool, file: BinaryIO, count: int, parts: Iterable[Part]
+    delimiter: str, is_packed: bool, file: BinaryIO, count: int, parts: Iterable[Part], begins: bool
 ) -> None:
     with gzip.GzipFile("", "wb", 4, file, mtime=0) if is_packed else nullcontext(file) as out:
         for number, table in enumerate(map(_table, parts)):
-            if not number:
+            if begins and not number:
                 header = _as_cells(pa.array(table.column_names), delimiter).to_pylist()
                 out.write((delimiter.join(header) + "\n").encode())
             for batch in table.to_batches(2**16):

@@ -7,7 +7,7 @@ from lowdim.backends import Array, Precision, backend_of, move
 from lowdim.blocks.job import Job
 from lowdim.blocks.parameters import BOOLEAN
 from lowdim.blocks.placement import Placement
-from lowdim.blocks.rows import Rows, as_rows, check_same_backend
+from lowdim.blocks.rows import Rows, as_rows, check_same_backend, refuse_dask
 from lowdim.gram.assembly import assemble, means
 from lowdim.gram.fused import assemble_fused
 from lowdim.gram.given import GivenKernel
@@ -84,6 +84,7 @@ def center_gram(K: Any, *, copy: bool = True) -> Array:
     array of shape (n, n)
     """
     BOOLEAN.check("copy", copy)
+    _refuse_dask(K)
     rows = as_rows(K, "K")
     if rows.count != rows.width:
         raise ValueError(
@@ -130,6 +131,7 @@ def gram_product(
     array of shape (n,) or (n, k)
         float32 if X, V and Y are, otherwise float64.
     """
+    _refuse_dask(V)
     array = backend_of(V).adopt(V, "V")
     vectors = as_rows(array[:, None] if array.ndim == 1 else array, "V")
     choice = KernelChoice(kernel, gamma, degree, coef0)
@@ -156,6 +158,11 @@ def gram_product(
     return product[:, 0] if array.ndim == 1 else product
 
 
+def _refuse_dask(*arrays: Any) -> None:
+    for array in arrays:
+        refuse_dask(array, "A Gram function", "Call it on each chunk with map_blocks")
+
+
 def _is_symmetric(matrix: KernelMatrix) -> bool:
     """A user's matrix or function need not be."""
     kernel = matrix.kernel
@@ -168,6 +175,7 @@ def _checked(
     """The rows, the columns unless they are the same, and the precision of the result."""
     for name, rule in RULES.items():
         rule.check(name, getattr(choice, name))
+    _refuse_dask(X, Y)
     rows = as_rows(X)
     columns = rows if Y is None or Y is X else as_rows(Y, "Y")
     if choice.kernel == "precomputed" and Y is not None:

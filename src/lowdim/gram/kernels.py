@@ -16,7 +16,7 @@ from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import UnitRows
 from lowdim.gram.given import ASYMMETRY, fit_given
 from lowdim.gram.kernel import Kernel
-from lowdim.solvers.moments import column_moments
+from lowdim.solvers.moments import Largest, column_moments, summarise
 
 NAMES = ("rbf", "laplacian", "poly", "polynomial", "sigmoid", "cosine", "linear", "precomputed")
 RULES = {
@@ -80,7 +80,7 @@ class InnerKernel(Kernel):
         return 300 + 10 * entries_per_row if self.sparse else 40 + 2 * entries_per_row
 
     def view(self, job: Job, rows: Rows) -> Rows:
-        return UnitRows.of(job, rows) if self.unit_rows else rows
+        return rows.viewed(job, UnitRows.of) if self.unit_rows else rows
 
     def prepare(self, rows: Rows, selection: Selection) -> Any:
         if self.origin is None:
@@ -260,6 +260,15 @@ def _offset(centred: bool, typical_exponent: float) -> float:
     return 1.0 if centred and typical_exponent < 0.7 else 0.0
 
 
+def _longest_row(job: Job, rows: Rows, sparse: bool, origin: Array | None) -> Largest:
+    backend, moved = job.backend, InnerKernel(dtype="float64", sparse=sparse, origin=origin)
+
+    def of_block(span: slice) -> Largest:
+        return Largest(backend.xp.max(backend.row_squares(moved.prepare(rows, span))))
+
+    return summarise(job, "measuring", of_block, job.blocks(rows.count, 16 * rows.entries_per_row))
+
+
 def _rbf(
     job: Job,
     rows: Rows,
@@ -274,15 +283,7 @@ def _rbf(
     if sparse or rows.width > backend.direct_features:
         typical = variance + (float(mean @ mean) if sparse else 0.0)
         origin = None if sparse else mean
-        lengths: list[Array] = []
-        moved = InnerKernel(dtype="float64", sparse=sparse, origin=origin)
-        job.quiet().map(
-            "measuring",
-            lambda span: backend.xp.max(backend.row_squares(moved.prepare(rows, span))),
-            job.blocks(rows.count, 16 * rows.entries_per_row),
-            lengths.append,
-        )
-        longest = backend.peak(backend.xp.stack(lengths))
+        longest = float(rows.reduce(job.quiet(), _longest_row, sparse, origin).value)
         for precision in (dtype, "float64"):
             if gamma * longest <= _EXPANSION_REACH[precision] and typical <= 1e3 * variance:
                 return ExpandedRbf(

@@ -15,12 +15,9 @@ from lowdim.gram.request import Request
 from lowdim.gram.spot_check import checked_embedding
 from lowdim.gram.whitening import Whitening
 from lowdim.solvers.leading import leading_spectrum
-from lowdim.solvers.moments import Scatter, Sum, root_of, summarise
+from lowdim.solvers.moments import BLOCK_WORK, Scatter, Sum, root_of, summarise
 from lowdim.solvers.operators import Congruence
 from lowdim.solvers.spectrum import Spectrum, dense_spectrum
-
-# Long blocks make merging cheap, but Ctrl-C has to wait for one.
-_BLOCK_WORK = 3e10
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def landmark_moments(
         return LandmarkMoments(Scatter.of(block, None, backend.precision_of(block)), Sum(sums))
 
     each = 16.0 * size**2
-    longest = min(8 * size, int(_BLOCK_WORK / (size * (size + columns.matrix.cost))))
+    longest = min(8 * size, int(BLOCK_WORK / (size * (size + columns.matrix.cost))))
     blocks = job.reserve(each, f"A fit with {size:,} landmarks").blocks(
         rows.count, columns.row_bytes, at_least=longest
     )
@@ -102,7 +99,7 @@ def embed_by_landmarks(request: Request, checked: int = 100) -> Embedding:
     whitening = Whitening.of(replace(request, job=job), core)
     basis, signature = whitening.basis, whitening.signs
     first = basis if whitening.applies_first else None
-    moments = request.rows.reduce(job, landmark_moments, anchors, first)
+    moments = request.rows.reduce(job, landmark_moments, anchors, first, size=16 * anchors.count**2)
     centre, scatter, sums = moments.scatter.mean.value, moments.scatter.matrix(), moments.sums.total
     trace, means = float(sums[0]), centre if first is None else sums[1:] / size
     del moments

@@ -35,7 +35,8 @@ def choose_landmarks(request: Request) -> tuple[Anchors, Array]:
     job, kernel, rows = request.job.quiet(), request.kernel, request.rows
     numbers = request.draw(request.landmarks * (_CANDIDATES_PER_LANDMARK if kernel.definite else 1))
     if kernel.definite:
-        numbers = numbers[_Pivoting(request, rows.taken(numbers)).run()]
+        rows = rows.taken(numbers)
+        numbers = _Pivoting(request, rows).run()
     anchors = Anchors.of(kernel, rows, numbers)
     columns = anchors.columns(job, rows.taken(numbers) if kernel.is_given else Rows(anchors.chosen))
     core = job.backend.empty((anchors.count,) * 2)

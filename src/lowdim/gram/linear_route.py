@@ -60,7 +60,7 @@ def _squared_lengths(projector: LinearProjector, job: Job, rows: Rows, _: Array)
 def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
     job, rows, tol = request.job, request.rows, request.tol
     backend, xp = job.backend, job.backend.xp
-    view = UnitRows.of(job, rows) if unit_rows else rows
+    view = rows.viewed(job, UnitRows.of) if unit_rows else rows
     wanted = min(request.wanted, rows.width)
     scoring = job.reserve(48 * rows.width * wanted, f"Embedding {rows.width:,} features")
     # The scores' residuals are those of the axes, magnified by the spread of the singular values.

@@ -13,7 +13,7 @@ from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.rows import Rows
 from lowdim.gram.kernel import Kernel
 from lowdim.gram.kernels import DifferenceKernel, HostKernel, InnerKernel
-from lowdim.solvers.moments import Scatter, column_moments, summarise
+from lowdim.solvers.moments import column_moments, scatter_of
 
 EUCLIDEAN = ("euclidean", "l2")
 _CITY_BLOCK = ("cityblock", "manhattan", "l1")
@@ -137,10 +137,7 @@ def _try_out(kernel: HostKernel, rows: Rows) -> None:
 
 def _inverse_covariance(job: Job, rows: Rows) -> Array:
     job = job.reserve(48 * rows.width**2, "The Mahalanobis metric")
-    blocks = job.blocks(rows.count, 16 * rows.width, at_least=rows.width)
-    scatter = summarise(
-        job, "scatter", lambda span: Scatter.of(rows.block(span), None, "float64"), blocks
-    )
+    scatter = scatter_of(job, rows, None, "float64")
     covariance = rows.backend.to_host(scatter.matrix()) / (rows.count - 1)
     deviations = np.sqrt(np.diagonal(covariance))
     if not deviations.all() or np.linalg.cond(covariance / deviations / deviations[:, None]) > 1e14:

@@ -42,9 +42,17 @@ class TiledOperator:
     Where the back end can, and the caller does not insist on `tiles`, it writes none at all.
     """
 
-    def __init__(self, job: Job, matrix: KernelMatrix, width: int, *, tiles: bool = False) -> None:
+    def __init__(
+        self,
+        job: Job,
+        matrix: KernelMatrix,
+        width: int,
+        *,
+        tiles: bool = False,
+        band: int | None = None,
+    ) -> None:
         fused = width > 0 and not tiles and matrix.fused_edge(job.backend) > 0
-        self.tiling = Tiling(job, matrix, triangle=not fused, width=width, fused=fused)
+        self.tiling = Tiling(job, matrix, triangle=not fused, width=width, fused=fused, band=band)
         self.matrix, self.backend, self.size = matrix, job.backend, matrix.shape[0]
         self.eps = matrix.kernel.eps * job.backend.product_error
         self.hidden_norm = self.trace = 0.0
@@ -72,12 +80,15 @@ class TiledOperator:
     def multiply(self, vectors: Array) -> Array:
         backend = self.backend
         padded, unit = _padded(backend, vectors, self.matrix.kernel.dtype)
-        total, label = backend.zeros(padded.shape), f"pass {self.passes + 1}"
-        (self._fused_pass if self.tiling.fused else self._triangle_pass)(label, padded, total)
+        self._add_pass(padded, total := backend.zeros(padded.shape))
         if not backend.all_finite(total):
             self.matrix.refuse_undefined()
         self.passes += 1
         return total[:, : vectors.shape[1]] * unit
+
+    def _add_pass(self, padded: Array, total: Array) -> None:
+        label = f"pass {self.passes + 1}"
+        (self._fused_pass if self.tiling.fused else self._triangle_pass)(label, padded, total)
 
     def _fused_pass(self, label: str, padded: Array, total: Array) -> None:
         tiling, self.trace = self.tiling, self.size * (self.matrix.kernel.at_zero or 0.0)

@@ -10,7 +10,7 @@ from lowdim.gram.glimpse import Glimpse
 from lowdim.gram.landmark_route import embed_by_landmarks
 from lowdim.gram.linear_route import embed_linearly
 from lowdim.gram.request import Request
-from lowdim.gram.tiled_route import TiledRoute
+from lowdim.gram.tiled_route import embed_by_tiles
 
 _log = logging.getLogger("lowdim")
 
@@ -80,16 +80,17 @@ def _by_the_cheaper_route(request: Request) -> Embedding:
                 return _checked(request, embedding)
             del embedding
     _announce(request, seconds)
-    return TiledRoute(**vars(request)).embed()
+    return embed_by_tiles(request)
 
 
 def _announce(request: Request, seconds: float) -> None:
     if seconds > _SLOW:
+        where = " on one machine like this" * request.rows.is_spread
         amount, unit = (
             (seconds / 60, "minutes") if seconds < 2 * 3600 else (seconds / 3600, "hours")
         )
         _log.warning(
-            f"An exact fit of {request.rows.count:,} rows will take roughly {amount:,.0f} {unit}. "
-            "n_landmarks=2000 approximates it in time that is linear in the rows, and reports "
-            "its error in residuals_."
+            f"An exact fit of {request.rows.count:,} rows will take roughly {amount:,.0f} {unit}"
+            f"{where}. n_landmarks=2000 approximates it in time that is linear in the rows, and "
+            "reports its error in residuals_."
         )

@@ -88,7 +88,7 @@ def scored(
         with home.activate():
             job.on(home).check_output(rows.count * width, rows.dtype, "lower n_components")
             out = home.empty((rows.count, width), rows.dtype)
-    tally = rows.reduce(job, _tally, projector, width, measure, out)
+    tally = rows.reduce(job, _tally, projector, width, measure, out, size=2**24)
 
     def first_tied(column: int, least: float) -> FirstRow:
         by_entries = not request.kernel.is_given

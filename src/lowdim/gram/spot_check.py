@@ -33,7 +33,8 @@ def checked_embedding(
     values = backend.to_host(spectrum.values)
     roots, units = np.sqrt(values), CPU.reciprocal(np.sqrt(values))
     candidates = request.draw(min(max(6 * checked, rows.count // 200), 2**14))
-    scores = embedding.projector.project(request.job.quiet(), rows.taken(candidates), None)
+    sample = rows.taken(candidates)
+    scores = embedding.projector.project(request.job.quiet(), sample, None)
     vectors = backend.to_host(scores) * units
     picks, weights = _pick(vectors, checked, request.rng)
     # Turns a constant column, and the eigenvectors as they come, into the final ones.
@@ -48,7 +49,8 @@ def checked_embedding(
         matrix, shift = units[:, None] * correction[1:] * roots, correction[0] * roots
         return mix(matrix, shift), matrix, shift
 
-    anchors = Anchors.of(request.kernel, rows, candidates[picks])
+    among, numbers = (rows, candidates[picks]) if request.kernel.is_given else (sample, picks)
+    anchors = Anchors.of(request.kernel, among, numbers)
     measure = partial(_images_and_gram, anchors, move(units, backend))
     embedding, measured = scored(request, embedding, measure, amend)
     images = backend.to_host(measured)[: len(picks)] @ correction

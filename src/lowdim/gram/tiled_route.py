@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from lowdim.backends import Array
 from lowdim.blocks.job import Job
+from lowdim.blocks.placement import spread
 from lowdim.blocks.rows import Rows
 from lowdim.gram import costs
+from lowdim.gram.bands import SpreadOperator
 from lowdim.gram.embedding import Embedding
 from lowdim.gram.kernel import Kernel, KernelMatrix
 from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_memory
@@ -17,6 +20,9 @@ from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson
 from lowdim.solvers.operators import Centred, center_columns
 from lowdim.solvers.signs import signs
 from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum
+
+if TYPE_CHECKING:
+    from lowdim.blocks.cluster.crew import Crew
 
 _DENSE_SIZE = 200
 
@@ -51,7 +57,21 @@ class _Solution:
     method: str
 
 
-class TiledRoute(Request):
+def embed_by_tiles(request: Request) -> Embedding:
+    """Every tile needs two sets of rows, so those of a Dask array come to each worker, and here."""
+    job, rows, crew = request.job, request.rows, None
+    if rows.is_spread:
+        size = rows.count * rows.width * rows.data.itemsize
+        job = job.reserve(size, "An exact fit, which gathers the rows,", "set n_landmarks")
+        crew = spread(rows).crew()
+        rows = (crew or rows).gathered()
+    return _TiledRoute(**vars(replace(request, job=job, rows=rows)), crew=crew).embed()
+
+
+@dataclass(frozen=True)
+class _TiledRoute(Request):
+    crew: "Crew | None" = None
+
     def embed(self) -> Embedding:
         solution = self._solve()
         backend, operator = self.job.backend, solution.operator
@@ -118,7 +138,11 @@ class TiledRoute(Request):
         job.reserve(least, purpose, "lower n_components")
         is_forced = self.method == "stored" and not self.kernel.is_given
         job = job.reserve(shape.memory(size), purpose)
-        tiled = TiledOperator(job, matrix, shape.width, tiles=is_forced)
+        tiled = (
+            SpreadOperator(job, matrix, shape.width, self.crew)
+            if self.crew
+            else TiledOperator(job, matrix, shape.width, tiles=is_forced)
+        )
         job = tiled.tiling.job
         rest = job.reserve(is_forced * tiled.triangle_bytes, "method='stored'", "use method='auto'")
         landmarks = self._landmarks(matrix, shape, min(sketch_room, rest.budget))
@@ -138,10 +162,12 @@ class TiledRoute(Request):
             return 0
         share = min(1.0, (math.log10(self.tol) / 10) ** 2)  # more digits mean more passes to save
         work = share * self.rows.count**2 / 2 * (min(matrix.cost, 200) + 4 * shape.width)
+        if self.crew:  # the sketch is made here alone
+            work *= min(1.0, 4 * self.job.backend.thread_count() / self.crew.slots)
         return affordable_landmarks(matrix, work, memory, least=max(64, 3 * shape.width))
 
     def _bytes_to_store(self, job: Job, tiled: TiledOperator) -> float:
-        if self.kernel.is_given or self.method == "streamed" or tiled.tiling.fused:
+        if self.kernel.is_given or self.method == "streamed" or tiled.tiling.fused or self.crew:
             return 0
         if self.method == "stored":
             return tiled.triangle_bytes

@@ -54,11 +54,19 @@ def _choose_edge(job: Job, matrix: KernelMatrix, triangle: bool, width: int, fus
 class Tiling:
     """All tiles of a matrix, or only its upper triangle. Tasks may hold `width` vectors.
 
+    A `band` is the triangle's first so many rows.
     `fused` tiles need no memory of their own. They are far larger, and come only from `sides`.
     """
 
     def __init__(
-        self, job: Job, matrix: KernelMatrix, *, triangle: bool, width: int = 0, fused: bool = False
+        self,
+        job: Job,
+        matrix: KernelMatrix,
+        *,
+        triangle: bool,
+        width: int = 0,
+        fused: bool = False,
+        band: int | None = None,
     ) -> None:
         self.matrix, self.triangle, self.fused = matrix, triangle, fused
         self.kernel, self.backend = matrix.kernel, job.backend
@@ -71,13 +79,19 @@ class Tiling:
 
         height, breadth = matrix.shape
         self.row_spans = self.column_spans = spans(breadth, edge, EDGE_STEP)
-        if fused:
+        if band:
+            self.row_spans = spans(band, edge, EDGE_STEP)
+            rest = spans(breadth - band, edge, EDGE_STEP)
+            self.column_spans = self.row_spans + [
+                slice(band + s.start, band + s.stop) for s in rest
+            ]
+        elif fused:
             self.row_spans = spans(height, edge, EDGE_STEP)
         elif not triangle:  # against few columns, taller tiles keep the cost of Python low
             others = matrix.entries_per_row + width
             tallest = int(edge * (edge + others) / (min(edge, breadth) + others))
             self.row_spans = spans(height, tallest, EDGE_STEP)
-        self.tile_shape = length(self.row_spans[0]), length(self.column_spans[0])
+        self.tile_shape = length(self.row_spans[0]), max(map(length, self.column_spans))
         rows, columns = len(self.row_spans), len(self.column_spans)
         tile_work = math.prod(self.tile_shape) * (matrix.cost + 4 * width)
         prompt = int(_TASK_WORK * self.backend.speed / tile_work)

@@ -1,5 +1,6 @@
 """Rows less their mean, as a matrix that is never formed, and its scatter as an operator."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -84,6 +85,11 @@ class CentredRows:
         return self._sum(job, of_block, scores.shape[1])
 
     def scatter_times(self, job: Job, vectors: Array) -> Array:
+        parts = self.mean, self.dtype, self.weights, vectors
+        return self.rows.reduce(job, _products, *parts, size=16 * math.prod(vectors.shape)).total
+
+    def own_scatter_times(self, job: Job, vectors: Array) -> Array:
+        """For rows that are in this process."""
         backend, vectors, width = self.rows.backend, self._operand(vectors), vectors.shape[1]
 
         def of_dense_block(span: slice) -> Array:
@@ -113,6 +119,12 @@ class CentredRows:
         each = 48 * rows.width * width
         total = summarise(job, "multiplying", lambda span: Sum(of_block(span)), blocks, each).total
         return rows.backend.cast(total)
+
+
+def _products(
+    job: Job, rows: Rows, mean: Array, dtype: Precision, weights: Array | None, vectors: Array
+) -> Sum:
+    return Sum(CentredRows(rows, mean, dtype, weights).own_scatter_times(job, vectors))
 
 
 class ScatterOperator:

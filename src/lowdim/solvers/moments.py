@@ -16,6 +16,11 @@ from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.watch import watching
 
+#: Multiply-adds in one block. Long blocks make merging cheap, but Ctrl-C has to wait for one.
+BLOCK_WORK = 3e10
+#: Below this many multiply-adds, float32 saves nothing worth having.
+SMALL_WORK = 3e7
+
 
 class Summary(Protocol):
     def merge(self, other: Self) -> Self: ...
@@ -97,6 +102,12 @@ def column_moments(
     job: Job, rows: Rows, weights: Array | None = None, *, allow_nan: bool = False
 ) -> ColumnMoments:
     """One pass, which also refuses values that are not finite or are out of range."""
+    moments = rows.reduce(job, _column_moments, weights, allow_nan, size=32 * rows.width)
+    check_magnitudes(rows, moments.mean, moments.squares)
+    return moments
+
+
+def _column_moments(job: Job, rows: Rows, weights: Array | None, allow_nan: bool) -> ColumnMoments:
     backend, xp = job.backend, job.backend.xp
     sparse = rows.stays_sparse and not allow_nan
     job = job.reserve(128 * rows.width, f"Summing up {rows.width:,} columns")
@@ -115,7 +126,6 @@ def column_moments(
     has_gaps = weights is None and bool(xp.any(moments.mean.weight < rows.count))
     if has_gaps or not backend.all_finite(moments.squares):
         rows.refuse_non_finite(allow_nan=allow_nan)
-    check_magnitudes(rows, moments.mean, moments.squares)
     return moments
 
 
@@ -167,6 +177,14 @@ class Sum:
 
 
 @dataclass(frozen=True)
+class Largest:
+    value: Array
+
+    def merge(self, other: "Largest") -> "Largest":
+        return Largest(backend_of(self.value).xp.maximum(self.value, other.value))
+
+
+@dataclass(frozen=True)
 class Scatter:
     """Mean and scatter matrix. The scatter is `blocks` plus the squares of the `links`."""
 
@@ -195,6 +213,25 @@ class Scatter:
             return backend.cast(self.blocks.total)
         with np.errstate(all="ignore"):
             return backend.scatter(backend.xp.stack(self.links)) + self.blocks.total
+
+
+def scatter_blocks(job: Job, long: int, short: int) -> list[slice]:
+    """Along the `long` side of a table, for the scatter matrix of the other."""
+    length = min(max(2048, 4 * short), max(256, int(BLOCK_WORK / short**2)))
+    return job.blocks(long, 12 * short, at_least=length)
+
+
+def scatter_of(job: Job, rows: Rows, weights: Array | None, dtype: Precision) -> Scatter:
+    """One pass, with products in `dtype`. Callers check that the result is finite."""
+    return rows.reduce(job, _scatter, weights, dtype, size=8 * rows.width**2)
+
+
+def _scatter(job: Job, rows: Rows, weights: Array | None, dtype: Precision) -> Scatter:
+    def of_block(span: slice) -> Scatter:
+        return Scatter.of(rows.block(span), None if weights is None else weights[span], dtype)
+
+    blocks = scatter_blocks(job, rows.count, rows.width)
+    return summarise(job, "scatter", of_block, blocks, 32 * rows.width**2)
 
 
 @dataclass(frozen=True)

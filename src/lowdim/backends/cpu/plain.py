@@ -73,8 +73,8 @@ class NumpyBackend(Backend):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return min(1.0, self.thread_count() / (cores or 1))
 
-    def parallel(self) -> AbstractContextManager[object]:
-        return threads.pool()
+    def parallel(self, count: int | None = None) -> AbstractContextManager[object]:
+        return threads.pool(count)
 
     def map(
         self,

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from lowdim.backends.cuda.uploader import Uploader
 from lowdim.backends.cuda.variants import Variant
 from lowdim.backends.precision import Array
+from lowdim.backends.setting import Setting
 
 # Numba warns of smaller grids. The blocks that fill one up have nothing to do.
 _SMALLEST_GRID = 128
@@ -76,29 +77,8 @@ class Runtime(ABC):
         kernel[grid, block, cuda.external_stream(self.stream())](*views)
 
 
-class _Setting:
-    """Holds a process-wide setting at `value`. The last user to leave restores it."""
-
-    def __init__(self, read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
-        self._read, self._write, self._value = read, write, value
-        self._lock, self._users, self._saved = threading.Lock(), 0, value
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._saved = self._read()
-                self._write(self._value)
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._write(self._saved)
-
-
 # By library: TensorFloat-32 keeps 10 bits, and users turn it on for their networks.
-_FULL_FLOAT32: dict[str, _Setting] = {}
+_FULL_FLOAT32: dict[str, Setting] = {}
 
 
 class CupyRuntime(Runtime):
@@ -108,7 +88,7 @@ class CupyRuntime(Runtime):
         self.device, self.index = cupy.cuda.Device(index), index
         self._local = threading.local()
         core = cupy._core
-        setting = _Setting(
+        setting = Setting(
             lambda: core.get_compute_type(np.float32),
             lambda kind: core.set_compute_type(np.float32, kind),
             core._routines_linalg.COMPUTE_TYPE_DEFAULT,
@@ -158,7 +138,7 @@ class TorchRuntime(Runtime):
         products = torch.backends.cuda.matmul
         is_recent = hasattr(products, "fp32_precision")  # from 2.9, where the other name may raise
         name, value = ("fp32_precision", "ieee") if is_recent else ("allow_tf32", False)
-        setting = _Setting(
+        setting = Setting(
             lambda: getattr(products, name), lambda new: setattr(products, name, new), value
         )
         self._full_float32 = _FULL_FLOAT32.setdefault("torch", setting)

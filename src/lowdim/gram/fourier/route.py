@@ -54,7 +54,9 @@ def embed_by_fourier(request: Request, plan: FourierPlan) -> Embedding:
 def _fit(request: Request, plan: FourierPlan) -> tuple[Embedding, Spectrum, float]:
     rows, count, box, grid = request.rows, request.wanted, plan.box, plan.grid
     job = request.job.reserve(plan.held_memory(count), "The Fourier series")
-    moments = rows.reduce(job, fourier_moments, box, grid, plan.moments_error)
+    moments = rows.reduce(
+        job, fourier_moments, box, grid, plan.moments_error, size=2**24 + 16 * math.prod(grid)
+    )
     centred_on = rows.count if request.center else None
     axes = [AxisFeatures.of(job.backend, box, *pair) for pair in zip(box.axes, grid, strict=True)]
     features, root = (

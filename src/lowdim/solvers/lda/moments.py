@@ -9,12 +9,10 @@ from lowdim.backends import Array, Backend, Precision, backend_of, move
 from lowdim.blocks.job import Job
 from lowdim.blocks.labels import encode
 from lowdim.blocks.rows import Rows
-from lowdim.solvers.moments import Mean, summarise
+from lowdim.solvers.moments import BLOCK_WORK, Mean, summarise
 
 #: One scatter matrix, one for each class, or those and the third and fourth moments.
 Detail: TypeAlias = Literal["pooled", "each", "fourth"]
-
-_BLOCK_WORK = 3e10
 
 
 @dataclass(frozen=True)
@@ -151,7 +149,7 @@ def class_moments(
         return ClassMoments(classes, mean, sums)
 
     longest = min(
-        max(2048, 6 * width, 4 * count) * min(matrices, 8), max(256, int(_BLOCK_WORK / width**2))
+        max(2048, 6 * width, 4 * count) * min(matrices, 8), max(256, int(BLOCK_WORK / width**2))
     )
     blocks = job.blocks(
         rows.count, 112 * width + 8 * count * backend.is_asynchronous, at_least=longest

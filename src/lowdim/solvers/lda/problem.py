@@ -13,12 +13,9 @@ from lowdim.blocks.rows import Rows
 from lowdim.solvers.lda import within
 from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows, Detail, class_moments
 from lowdim.solvers.lda.within import Shrinkage, Within
-from lowdim.solvers.moments import Mean, check_magnitudes
+from lowdim.solvers.moments import SMALL_WORK, Mean, check_magnitudes
 
 Summary: TypeAlias = ClassMoments | ClassRows
-
-# Below this many multiply-adds, float32 saves nothing worth having.
-_SMALL_WORK = 3e7
 
 
 @dataclass(frozen=True)
@@ -36,12 +33,18 @@ class LdaProblem:
         return "fourth" if self.shrinkage == "auto" else "each" if self.balanced else "pooled"
 
     def _is_wide(self, count: int) -> bool:
-        return 2 * count < self.rows.width and self.covariance_estimator is None
+        may_keep_rows = self.covariance_estimator is None and not self.rows.is_spread
+        return 2 * count < self.rows.width and may_keep_rows
+
+    def _moments(self, dtype: Precision) -> ClassMoments:
+        size = 8 * self.rows.width**2 * {"pooled": 1, "each": 10, "fourth": 30}[self._detail]
+        parts = self.labels, self.weights, self._detail, dtype
+        return self.rows.reduce(self.job, class_moments, *parts, size=size)
 
     @property
     def first_dtype(self) -> Precision:
         rows = self.rows
-        is_small = rows.count * rows.width**2 < _SMALL_WORK
+        is_small = rows.count * rows.width**2 < SMALL_WORK
         return (
             "float64"
             if is_small or self._is_wide(rows.count) or self._detail == "fourth"
@@ -52,10 +55,8 @@ class LdaProblem:
         """Also whether the values were within the range of `dtype`."""
         rows, backend = self.rows, self.job.backend
         if self._is_wide(rows.count):
-            return rows.reduce(self.job, ClassRows.of, self.labels, self.weights), True
-        moments = rows.reduce(
-            self.job, class_moments, self.labels, self.weights, self._detail, dtype
-        )
+            return ClassRows.of(self.job, rows, self.labels, self.weights), True
+        moments = self._moments(dtype)
         squares = backend.xp.linalg.diagonal(moments.sums[0])
         if not backend.all_finite(squares):
             rows.refuse_non_finite()
@@ -71,23 +72,18 @@ class LdaProblem:
             return self.summarise("float64")[0]
         if isinstance(earlier, ClassRows):
             if self._is_wide(self.rows.count + earlier.rows.shape[0]):
-                return earlier.merge(
-                    self.rows.reduce(self.job, ClassRows.of, self.labels, self.weights)
-                )
+                return earlier.merge(ClassRows.of(self.job, self.rows, self.labels, self.weights))
             kept = Rows(earlier.rows), earlier.labels.labels, earlier.weights
             earlier = class_moments(self.job.quiet(), *kept, self._detail, "float64")
         if earlier.detail != self._detail:
             raise ValueError("`within` or `shrinkage` changed between batches. Start a new model.")
-        added = self.rows.reduce(
-            self.job, class_moments, self.labels, self.weights, self._detail, "float64"
-        )
+        added = self._moments("float64")
         if not self.job.backend.all_finite(added.sums[0]):
             self.rows.refuse_overflow()
         return earlier.merge(added)
 
     def refuse_other_labels(self, classes: Any) -> None:
-        if len(others := np.setdiff1d(self.labels, classes)):
-            raise ValueError(f"y has the label {others[0]!r}, which is not among `classes`.")
+        self.rows.reduce(self.job, _check_labels, self.labels, np.asarray(classes).tolist())
 
     def within(self, summary: Summary) -> Within:
         """Of the classes that have any weight."""
@@ -118,3 +114,8 @@ class LdaProblem:
             members = rows.block(np.flatnonzero(self.labels == label), "float64")
             total += share * clone(self.covariance_estimator).fit(members).covariance_
         return move(total, self.job.backend)
+
+
+def _check_labels(job: Job, rows: Rows, labels: Array, classes: list[Any]) -> None:
+    if len(others := np.setdiff1d(labels, classes)):
+        raise ValueError(f"y has the label {others[0]!r}, which is not among `classes`.")

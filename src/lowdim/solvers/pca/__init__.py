@@ -19,7 +19,7 @@ def solve(problem: Problem) -> Axes:
 def _prefers_operator(problem: Problem) -> bool:
     """Compares rough counts of floating-point operations."""
     rows, wanted = problem.rows, problem.wanted
-    short, long = sorted((rows.count, rows.width))
+    short, long = problem.side, rows.count + rows.width - problem.side
     count = wanted if isinstance(wanted, int) else short // 8
     if wanted == "mle" or 4 * count + 32 >= short:
         return False

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from lowdim.backends import Array
+from lowdim.blocks.job import Job
+from lowdim.blocks.rows import Rows
 from lowdim.blocks.watch import watching
 from lowdim.solvers.moments import (
     ColumnMoments,
@@ -23,18 +26,21 @@ def extend(problem: Problem, earlier: Scatter | Factor | None) -> Axes:
     height = min(width, held + rows.count + 1)
     purpose = f"partial_fit, which keeps a {height:,} x {width:,} factor,"
     job = problem.job.reserve(96 * height * width, purpose, "pass all rows to fit, as a memory map")
-
-    def of_block(span: slice) -> Factor:
-        factor, is_finite = Factor.of(rows, span, problem.weights)
-        require(is_finite, span)
-        return factor
-
-    blocks = job.blocks(rows.count, 32 * width, 8 * width)
-    with watching(job.backend, rows.refuse_overflow) as require:
-        factor = summarise(job, "factoring", of_block, blocks)
+    factor = rows.reduce(job, _factor, problem.weights, size=8 * width**2)
     if isinstance(earlier, Scatter):
         earlier = Factor(earlier.mean, root_of(earlier.matrix()))
     return axes_of_factor(problem, earlier.merge(factor) if earlier else factor, passes=1)
+
+
+def _factor(job: Job, rows: Rows, weights: Array | None) -> Factor:
+    def of_block(span: slice) -> Factor:
+        factor, is_finite = Factor.of(rows, span, weights)
+        require(is_finite, span)
+        return factor
+
+    blocks = job.blocks(rows.count, 32 * rows.width, 8 * rows.width)
+    with watching(job.backend, rows.refuse_overflow) as require:
+        return summarise(job, "factoring", of_block, blocks)
 
 
 def axes_of_factor(problem: Problem, factor: Factor, passes: int) -> Axes:

@@ -13,7 +13,7 @@ def solve(problem: Problem) -> Axes:
     problem.with_room_for(count)
     moments = column_moments(problem.job, rows, problem.weights)
     total, passes = moments.total, 1
-    by_rows, size = rows.count < rows.width, min(rows.count, rows.width)
+    by_rows, size = problem.is_by_rows, problem.side
     dtype = "float64" if rows.stays_sparse else problem.safe_dtype(moments)
     while True:
         step = backend.vector_step("float64")

@@ -29,6 +29,15 @@ class Problem:
     def backend(self) -> Backend:
         return self.job.backend
 
+    @property
+    def is_by_rows(self) -> bool:
+        """Whether to work on the rows' inner products, which Dask's workers could not sum up."""
+        return self.rows.count < self.rows.width and not self.rows.is_spread
+
+    @property
+    def side(self) -> int:
+        return self.rows.count if self.is_by_rows else self.rows.width
+
     def reserve(
         self, size: float, purpose: str, remedy: str = "ask for fewer components"
     ) -> "Problem":
@@ -78,7 +87,8 @@ class Problem:
     ) -> Axes:
         """The wanted axes, ordered and signed. There may be more `values` than `directions`."""
         xp, paired = self.backend.xp, directions.shape[1]
-        shape = summary.root.shape if isinstance(summary, Factor) else self.rows.data.shape
+        shape = self.rows.count, self.rows.width
+        shape = summary.root.shape if isinstance(summary, Factor) else shape
         is_complete = values.shape[0] >= min(shape)
         leading = drop_rounding(values[:paired], directions, moments, self.rows.dtype)
         order = xp.argsort(-leading, stable=True)

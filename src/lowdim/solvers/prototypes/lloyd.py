@@ -12,7 +12,7 @@ from lowdim.solvers.prototypes.codebook import Codebook
 
 
 def sums_of(job: Job, rows: Rows, codebook: Codebook, weights: Array | None) -> Array:
-    return rows.reduce(job, _sums, codebook, weights).total
+    return rows.reduce(job, _sums, codebook, weights, size=16 * codebook.count * rows.width).total
 
 
 def _sums(job: Job, rows: Rows, codebook: Codebook, weights: Array | None) -> Array:

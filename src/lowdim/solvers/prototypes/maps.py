@@ -36,7 +36,7 @@ class Training:
     def start(self) -> Codebook:
         """The grid, laid over the first two principal axes with its longer side along the first."""
         job, rows, backend = self.job.quiet(), self.rows, self.job.backend
-        view = UnitRows.of(job, rows) if self.unit_rows else rows
+        view = rows.viewed(job, UnitRows.of) if self.unit_rows else rows
         axes = pca.solve(pca.Problem(job, view, min(2, rows.width), 1e-4, np.random.default_rng(0)))
         positions = self.grid.positions
         positions = positions[:, np.argsort(-np.ptp(positions, axis=0), kind="stable")]

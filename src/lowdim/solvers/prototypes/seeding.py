@@ -11,11 +11,47 @@ from lowdim.solvers.moments import Sum, summarise
 
 # Rows that are not in memory are seeded from a sample of this many.
 _SAMPLE = 2**18
+_WORKER_BUDGET = 2**30
 # Up to this many rows are drawn in an order of their own, so that a weight acts as repeats do.
 _SORTED = 2**12
 
 
-class Seeding:
+def first_centres(
+    job: Job,
+    rows: Rows,
+    weights: Array | None,
+    dtype: Precision,
+    rng: np.random.Generator,
+    at_random: bool,
+    count: int,
+    runs: int,
+) -> tuple[Array, ...]:
+    """`count` centres for each of the `runs`. Of a Dask array, one worker draws them."""
+    room = min(job.budget, _WORKER_BUDGET) if rows.is_spread else job.budget
+    size, numbers = min(_SAMPLE, max(room // int(32 * rows.entries_per_row + 128), 1000)), None
+    if rows.count > size and (rows.is_out_of_core or 64 * rows.count > job.budget):
+        numbers = np.sort(rng.choice(rows.count, size, replace=False))
+    rows, weights = rows.sample(numbers, weights)
+    return rows.reduce(job.quiet(), _seeds, weights, dtype, rng, at_random, count, runs)
+
+
+def _seeds(
+    job: Job,
+    rows: Rows,
+    weights: Array | None,
+    dtype: Precision,
+    rng: np.random.Generator,
+    at_random: bool,
+    count: int,
+    runs: int,
+) -> tuple[Array, ...]:
+    seeding = _Seeding(job, rows, weights, dtype, rng)
+    return tuple(
+        (seeding.at_random if at_random else seeding.plus_plus)(count) for _ in range(runs)
+    )
+
+
+class _Seeding:
     def __init__(
         self,
         job: Job,
@@ -25,16 +61,11 @@ class Seeding:
         rng: np.random.Generator,
     ) -> None:
         backend = job.backend
-        size = min(_SAMPLE, max(job.budget // int(32 * rows.entries_per_row + 128), 1000))
-        if rows.count > size and (rows.is_out_of_core or 64 * rows.count > job.budget):
-            numbers = np.sort(rng.choice(rows.count, size, replace=False))
-            rows, weights = rows.taken(numbers), rows.weights_at(weights, numbers)
         if rows.count <= _SORTED:
             keys = backend.to_host(
                 rows.block(slice(0, rows.count), "float64", columns=slice(0, min(rows.width, 16)))
             )
-            numbers = np.lexsort(keys.T)
-            rows, weights = rows.taken(numbers), rows.weights_at(weights, numbers)
+            rows, weights = rows.sample(np.lexsort(keys.T), weights)
         self._job, self._rows, self._rng = job.quiet(), rows, rng
         self._dtype: Precision = "float64" if rows.stays_sparse else dtype
         self._weights = backend.zeros(rows.count) + 1 if weights is None else weights

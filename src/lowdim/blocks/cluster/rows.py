@@ -1,0 +1,163 @@
+"""Rows that stay on Dask's workers. Only summaries and small samples come to this process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from lowdim.backends import CPU, Array, Backend, Precision
+from lowdim.blocks.cluster import tasks
+from lowdim.blocks.cluster.chunks import Chunks, as_dask_rows
+from lowdim.blocks.cluster.crew import Crew
+from lowdim.blocks.cluster.workers import Graph, Workers, unique
+from lowdim.blocks.job import Job, Selection
+from lowdim.blocks.placement import Placement
+from lowdim.blocks.rows import Rows, Summary
+
+# A model up to this size goes into each task, which then depends on its chunk alone.
+_SMALL_MODEL = 2**17
+
+
+@dataclass(frozen=True)
+class Column:
+    """A value for each row, such as a weight, in chunks beside the rows'."""
+
+    chunks: Chunks
+    per_row: tasks.PerRow
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpreadRows(Rows):
+    """They are at home on the host, as are their summaries, whichever library holds the chunks."""
+
+    is_spread = True
+
+    chunks: Chunks
+    empty_table: Any
+    #: For the workers.
+    placement: Placement = field(default_factory=Placement)
+    view: Callable[[Job, Rows], Rows] | None = None
+
+    @classmethod
+    def of(cls, data: Any, name: str) -> "SpreadRows":
+        array, header = as_dask_rows(data, name)
+        return cls(array, name, chunks=Chunks(array), empty_table=header)
+
+    @property
+    def header(self) -> Any:
+        return self.empty_table
+
+    @property
+    def count(self) -> int:
+        return self.chunks.starts[-1]
+
+    @property
+    def dtype(self) -> Precision:
+        return "float64" if self.view else super().dtype
+
+    @property
+    def is_out_of_core(self) -> bool:
+        return True
+
+    def on(self, backend: Backend) -> Self:
+        return self
+
+    def placed(self, placement: Placement) -> Self:
+        return replace(self, placement=placement)
+
+    def viewed(self, job: Job, view: Callable[[Job, Rows], Rows]) -> Self:
+        return replace(self, view=view)
+
+    def column(self, values: Any, name: str, check: Callable[[Any, Rows], Array]) -> Column:
+        if np.isscalar(values):
+            values = da.full(self.count, values, chunks=self.chunks.array.chunks[:1])
+        return Column(self.chunks.aligned(values, name), tasks.PerRow(check))
+
+    def order(self, count: int, work: Callable[..., Any], *arguments: Any) -> bytes:
+        return tasks.Order(self.placement, self.name, count, work, arguments, self.view).packed()
+
+    def reduce(
+        self, job: Job, summary_of: Callable[..., Summary], *arguments: Any, size: float = 0
+    ) -> Summary:
+        workers, label = Workers.current(), summary_of.__name__.strip("_")
+        groups, name = self.chunks.parts(workers, size), unique(label)
+        graph: Graph = {}
+        sources = [self.chunks, *(part.chunks for part in arguments if isinstance(part, Column))]
+        for source in sources:
+            graph |= source.graph
+        stand_ins = (part.per_row if isinstance(part, Column) else part for part in arguments)
+        packed = self.order(max(map(len, groups)), summary_of, *stand_ins)
+        for part in (part for group in groups for part in group):
+            pieces = (List(*map(source.node, part)) for source in sources)
+            key, starts = (name, part[0]), [self.chunks.starts[number] for number in part]
+            graph[key] = Task(key, tasks.summarise, packed, size, starts, *pieces)
+        keys = [[(name, part[0]) for part in group] for group in groups]
+        # Each worker merges its own parts first.
+        root = tasks.add_merges(graph, [tasks.add_merges(graph, own) for own in keys])
+        steps = [key for own in keys for key in own] if job.verbose else []
+        return tasks.accepted(workers.compute(graph, root, label.replace("_", " "), steps))
+
+    def map(self, work: Callable[[Job, Rows], Array], tail: tuple[int, ...], dtype: str) -> Array:
+        """A lazy array of `work`'s results, in the rows' chunks."""
+        array, name = self.chunks.array, unique("transform")
+        model: Any = self.order(array.numblocks[0], work)
+        layer: Graph = {}
+        if len(model) > _SMALL_MODEL:
+            held = unique("model")
+            layer[held], model = DataNode(held, model), TaskRef(held)
+        for number, start in enumerate(np.cumsum([0, *array.chunks[0][:-1]]).tolist()):
+            key, chunk = (name, number, *[0] * len(tail)), TaskRef(self.chunks.key(number))
+            layer[key] = Task(key, tasks.transform, model, number, start, tail, dtype, chunk)
+        meta = np.empty_like(array._meta, dtype, shape=(0,) * (1 + len(tail)), subok=False)
+        graph = HighLevelGraph.from_collections(name, layer, [array])
+        return da.Array(graph, name, (array.chunks[0], *((size,) for size in tail)), meta=meta)
+
+    def chunked(self, results: Array) -> Array:
+        """Results for each row that are here already, as a Dask array like those of `map`."""
+        array = da.from_array(results, (self.chunks.array.chunks[0], -1), name=False)
+        like = self.data._meta
+        if isinstance(like, np.ndarray):
+            return array
+        meta = np.empty_like(like, results.dtype)
+        return array.map_blocks(np.asarray, like=like, meta=meta)
+
+    def sample(self, numbers: Array | None, weights: Column | None) -> tuple[Rows, Column | None]:
+        """They stay on a worker, as one chunk."""
+        chunks = self.chunks.in_one_chunk(numbers)
+        shares = weights and replace(weights, chunks=weights.chunks.in_one_chunk(numbers))
+        return replace(self, data=chunks.array, chunks=chunks), shares
+
+    def _fetched(self, numbers: Array | None) -> Rows:
+        chunks, name = self.chunks.in_one_chunk(numbers), unique("fetch")
+        graph = chunks.graph | {name: Task(name, tasks.to_host, TaskRef(chunks.key(0)))}
+        return Rows(Workers.current().compute(graph, name), self.name)
+
+    def gathered(self) -> Rows:
+        return self._fetched(None)
+
+    def crew(self) -> Crew | None:
+        workers = Workers.current()
+        return workers.client and Crew(self.chunks.in_one_chunk(), self.order, workers)
+
+    def block(
+        self,
+        rows: Selection,
+        dtype: Precision | None = None,
+        *,
+        columns: Selection | None = None,
+        sparse: bool = False,
+    ) -> Array:
+        """For a few rows only: each call is a round trip, and may be a pass."""
+        numbers, places = np.unique(CPU.indices(rows), return_inverse=True)
+        return self._fetched(numbers).block(places, dtype, columns=columns, sparse=sparse)
+
+    def refuse_non_finite(self, within: slice | None = None, *, allow_nan: bool = False) -> None:
+        replace(self, view=None).reduce(Job.start(CPU), _check_values, allow_nan)
+
+
+def _check_values(job: Job, rows: Rows, allow_nan: bool) -> None:
+    rows.refuse_non_finite(allow_nan=allow_nan)

@@ -1,0 +1,185 @@
+"""What runs on a worker: the one-process code, on the worker's rows, threads and device."""
+
+import copy
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from lowdim.backends import CPU, Array, backend_of, move
+from lowdim.backends.allocator import REUSING_MEMORY
+from lowdim.blocks.cluster.chunks import ROWS_PER_SUMMARY, even_runs, joined
+from lowdim.blocks.cluster.workers import Graph, unique
+from lowdim.blocks.job import Job
+from lowdim.blocks.placement import Placement, brought_home, held, relocate
+from lowdim.blocks.rows import Rows, as_rows
+
+# Of a worker's memory, by default. The rest is for the chunks that it holds.
+_WORKER_SHARE = 0.3
+_MERGED_AT_ONCE = 6
+_SHORTEST_RUN = 2**22
+
+
+@dataclass(frozen=True)
+class PerRow:
+    """Stands for an argument with a value for each row, which `check(values, rows)` prepares."""
+
+    check: Callable[[Any, Rows], Array]
+
+
+@dataclass(frozen=True)
+class Order:
+    """`work(job, rows, *arguments)`, and how to run it."""
+
+    placement: Placement
+    name: str
+    #: How many such tasks may share a worker.
+    tasks: int
+    work: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    view: Callable[[Job, Rows], Rows] | None = None
+
+    def packed(self) -> bytes:
+        """As bytes, Dask neither searches nor unpacks it, and tasks cannot share its arrays."""
+        return cloudpickle.dumps(relocate(self, CPU))
+
+    def run(self, rows: Rows, columns: list[Array], finish: Callable[..., Any]) -> Any:
+        """`finish` takes the job, the rows, and the work as a function of those two."""
+        worker = _worker()
+        cores = worker.state.nthreads if worker else CPU.thread_count()
+        at_once, room = min(self.tasks, cores), worker and worker.memory_manager.memory_limit
+
+        def attempt(job: Job, rows: Rows) -> Any:
+            is_capped = room and job.backend is CPU and not job.limit_is_given
+            limit = min(job.limit, int(_WORKER_SHARE * room)) if is_capped else job.limit
+            job, given = replace(job, limit=limit // at_once, verbose=False), iter(columns)
+            work = relocate(self.work, job.backend)
+            arguments = [
+                part.check(next(given), rows) if isinstance(part, PerRow) else part
+                for part in relocate(self.arguments, job.backend)
+            ]
+
+            def on_view(job: Job, rows: Rows) -> Any:
+                return work(job, self.view(job, rows) if self.view else rows, *arguments)
+
+            with CPU.parallel(cores // at_once), REUSING_MEMORY:
+                return finish(job, rows, on_view)
+
+        return self.placement.run(rows, attempt)
+
+    def rows(self, chunk: Array, start: int) -> Rows:
+        return replace(as_rows(chunk, self.name, min_columns=0), skipped=start)
+
+
+def _worker() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker()
+    return None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Bad input travels as a result, so that the first bad row is named, and no worker logs it."""
+
+    start: int
+    error: ValueError
+
+
+def _on_the_host(job: Job, rows: Rows, work: Callable[[Job, Rows], Any]) -> Any:
+    return relocate(work(*held(job, rows)), CPU)
+
+
+def summarise(packed: bytes, size: float, starts: list[int], *pieces: list[Array]) -> Any:
+    """`pieces` are the chunks of the rows, and of each argument with a value for each row.
+
+    Small chunks are joined, until they outweigh a summary of `size` bytes.
+    """
+    order, total = pickle.loads(packed), None
+    sizes = np.array([chunk.nbytes for chunk in pieces[0]])
+    runs = even_runs(sizes, int(sizes.sum() // max(_SHORTEST_RUN, ROWS_PER_SUMMARY * size)))
+    with REUSING_MEMORY, np.errstate(all="ignore"):
+        for run in runs:
+            part = _summarise_run(order, starts[run], [chunks[run] for chunks in pieces])
+            if isinstance(part, Refusal):
+                return part
+            total = part if total is None else total.merge(part)
+    return total
+
+
+def _summarise_run(order: Order, starts: list[int], pieces: list[list[Array]]) -> Any:
+    try:
+        chunk, *columns = map(joined, pieces)
+        return order.run(order.rows(chunk, starts[0]), columns, _on_the_host)
+    except ValueError as error:
+        refusal = Refusal(starts[0], error.with_traceback(None))
+    # Joined chunks need not be neighbours, so only a single one knows its rows' numbers.
+    for place, start in enumerate(starts if len(starts) > 1 else []):
+        alone = _summarise_run(order, [start], [[chunks[place]] for chunks in pieces])
+        if isinstance(alone, Refusal):
+            return alone
+    return refusal
+
+
+def summarise_share(packed: bytes, whole: Array, share: tuple[float, float]) -> Any:
+    """For work on all rows, of which this task does a `share`."""
+    order: Order = pickle.loads(packed)
+    order = replace(order, arguments=(share, *order.arguments))
+    try:
+        return order.run(order.rows(whole, 0), [], _on_the_host)
+    except ValueError as error:
+        return Refusal(0, error.with_traceback(None))
+
+
+def merge(*summaries: Any) -> Any:
+    if refusals := [summary for summary in summaries if isinstance(summary, Refusal)]:
+        return min(refusals, key=lambda refusal: refusal.start)
+    if summaries[0] is None:
+        return None
+    # Merging may reuse the first one's arrays, and Dask may run a task twice.
+    with np.errstate(all="ignore"):
+        return reduce(lambda a, b: a.merge(b), summaries[1:], copy.deepcopy(summaries[0]))
+
+
+def add_merges(graph: Graph, keys: list[Any]) -> Any:
+    """Returns the key of the root of a tree of merges."""
+    while len(keys) > 1:
+        name, below, keys = unique("merge"), keys, []
+        for first in range(0, len(below), _MERGED_AT_ONCE):
+            keys.append(key := (name, first))
+            graph[key] = Task(key, merge, *map(TaskRef, below[first : first + _MERGED_AT_ONCE]))
+    return keys[0]
+
+
+def to_host(chunk: Array) -> Array:
+    return CPU.adopt(move(chunk, CPU), "X")
+
+
+def accepted(summary: Any) -> Any:
+    if isinstance(summary, Refusal):
+        raise summary.error
+    return summary
+
+
+def transform(
+    packed: bytes, number: int, start: float, tail: tuple[int, ...], dtype: str, chunk: Array
+) -> Array:
+    """A result of shape `tail` for each row of one chunk, whose `start` is NaN if it is unknown."""
+    order: Order = pickle.loads(packed)
+    home = backend_of(chunk)
+    if not chunk.shape[0]:
+        return home.empty((0, *tail), dtype)
+
+    def finish(job: Job, rows: Rows, work: Callable[[Job, Rows], Array]) -> Array:
+        return brought_home(job, rows, work, tail)
+
+    if np.isnan(start):
+        order, start = replace(order, name=f"{order.name} (chunk {number})"), 0
+    return home.cast(order.run(order.rows(chunk, int(start)), [], finish), dtype)
