@@ -1,29 +1,53 @@
-"""Timing beside a peer: one process, warm, interleaved, best of three, with error and memory."""
+"""The fixtures of the benchmarks, and their options."""
 
 import gzip
-import time
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
+import records
+import timing
 
-ROUNDS = 3
-# Idle BLAS threads spin for a while, and would slow whichever contender came next.
-SETTLE_SECONDS = 0.15
 FASHION_FOLDER = Path("/usr/share/datasets/fashion-mnist")
-RECORDS, NOTES = pytest.StashKey[list](), pytest.StashKey[list]()
+RECORDS = pytest.StashKey[dict]()
+TINY_ROWS = 300
 
 
 def pytest_addoption(parser):
     parser.addoption("--fashion-mnist", type=Path, default=FASHION_FOLDER, help="its folder")
+    parser.addoption("--results", type=Path, help="add the records to this file")
+    parser.addoption("--quick", action="store_true", help="only the short benchmarks")
+    parser.addoption("--tiny", action="store_true", help="each benchmark once, on a few rows")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: part of the quick form")
+    config.stash[RECORDS] = {}
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        item.add_marker(pytest.mark.filterwarnings("ignore"))
+        if config.getoption("--quick") and not item.get_closest_marker("quick"):
+            item.add_marker(pytest.mark.skip("not in the quick form"))
+
+
+@pytest.fixture(scope="session")
+def tiny(request):
+    return request.config.getoption("--tiny")
+
+
+@pytest.fixture(scope="session")
+def size(tiny):
+    """The number itself, unless the run is tiny."""
+    return lambda count, least=TINY_ROWS: min(count, least) if tiny else count
 
 
 def read_fashion(request, kind, header):
     folder = request.config.getoption("--fashion-mnist")
     files = [folder / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k")]
     if not all(file.exists() for file in files):
-        pytest.skip(f"no Fashion-MNIST in {folder}: install dataset-fashion-mnist")
+        pytest.skip("no Fashion-MNIST")
     parts = [
         np.frombuffer(gzip.decompress(file.read_bytes()), "u1", offset=header) for file in files
     ]
@@ -31,66 +55,56 @@ def read_fashion(request, kind, header):
 
 
 @pytest.fixture(scope="session")
-def fashion(request):
+def fashion(request, tiny):
+    if tiny:  # a stand-in, so that these benchmarks run without the files too
+        return np.random.default_rng(0).random((TINY_ROWS, 30), "float32")
     return read_fashion(request, "images-idx3", 16).reshape(-1, 784).astype(np.float32) / 255
 
 
 @pytest.fixture(scope="session")
-def fashion_labels(request):
-    return read_fashion(request, "labels-idx1", 8)
+def fashion_labels(request, tiny):
+    return np.arange(TINY_ROWS) % 10 if tiny else read_fashion(request, "labels-idx1", 8)
 
 
-def warm_up(run, error):
-    """The first call, untimed, gives the error and the peak of traced allocations."""
-    tracemalloc.start()
-    result = run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return {"peak_mb": peak / 1e6, "error": float(error(result)), "seconds": np.inf}
+def save(item, **record):
+    name = item.nodeid.rpartition("/")[2].replace(".py::test", "").removeprefix("test_")
+    table = item.path.stem.removeprefix("test_")
+    return item.config.stash[RECORDS].setdefault(name, {"table": table, "work": item.name} | record)
 
 
 @pytest.fixture
-def compare(benchmark, request):
-    """compare(ours, {name: peer}, error): the functions take nothing, `error` takes a result."""
+def record(request):
+    """record(work, **parts) saves this benchmark's record, and returns it."""
+    return lambda work, **parts: save(request.node, work=work, **parts)
 
-    def run(ours, peers, error, rounds=ROUNDS):
-        records = {name: warm_up(call, error) for name, call in {"lowdim": ours, **peers}.items()}
 
-        def time_peers():
-            for name, peer in peers.items():
-                time.sleep(SETTLE_SECONDS)
-                start = time.perf_counter()
-                peer()
-                seconds = time.perf_counter() - start
-                records[name]["seconds"] = min(records[name]["seconds"], seconds)
-            time.sleep(SETTLE_SECONDS)
+@pytest.fixture
+def compare(benchmark, record, tiny):
+    """compare(work, ours, {name: peer}, error, target=...). `error` takes a contender's result.
 
-        benchmark.pedantic(lambda: ours() is None, setup=time_peers, rounds=rounds)
-        records["lowdim"]["seconds"] = benchmark.stats.stats.min
-        benchmark.extra_info.update(records)
-        request.config.stash.setdefault(RECORDS, []).append((request.node.name, records))
-        return records
+    A peer may be the reason why it cannot run, as text.
+    """
+
+    def run(work, ours, peers, error, *, probe=timing.traced, **parts):
+        contenders = timing.race(benchmark, {"lowdim": ours, **peers}, error, probe, once=tiny)
+        benchmark.extra_info.update(contenders)
+        return record(work, contenders=contenders, **parts)
 
     return run
 
 
-@pytest.fixture
-def note(request):
-    """For figures that are not a time beside a peer's."""
-    return lambda **figures: request.config.stash.setdefault(NOTES, []).append(
-        (request.node.name, figures)
-    )
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped:
+        save(item, not_run=report.longrepr[2].removeprefix("Skipped: "))
+    return report
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    write = terminalreporter.write_line
-    for work, figures in config.stash.get(NOTES, []):
-        write(f"{work.removeprefix('test_')}: {figures}")
-    for work, records in config.stash.get(RECORDS, []):
-        write(work.removeprefix("test_"))
-        for name, record in records.items():
-            ratio = record["seconds"] / records["lowdim"]["seconds"]
-            write(
-                f"  {name:<26}{record['seconds']:9.4f} s{ratio:7.2f}x"
-                f"{record['peak_mb']:9.1f} MB   error {record['error']:.1e}"
-            )
+    found = config.stash[RECORDS]
+    if path := config.getoption("--results"):
+        records.add(path, found)
+    for each in [] if config.getoption("--tiny") else found.values():
+        if "not_run" not in each:
+            terminalreporter.write_line(records.in_a_line(each))

@@ -1,49 +1,31 @@
-"""PCA's `fit_transform`. The error is the largest relative one in the variances of the scores."""
+"""PCA's `fit_transform`, beside scikit-learn's default. The error is the largest residual."""
 
-import numpy as np
 import pytest
-import scipy.sparse
+from measures import normal, pca_residual, shape
 from sklearn import decomposition
 
 import lowdim
 
 
-def exact_variances(X, count):
-    if scipy.sparse.issparse(X):
-        products = (X @ X.T).toarray()
-        means = products.mean(axis=0)
-        products -= means + means[:, None] - means.mean()
-    else:
-        centred = X - X.mean(axis=0, dtype=np.float64)
-        products = centred.T @ centred if len(X) >= X.shape[1] else centred @ centred.T
-    return np.linalg.eigvalsh(products)[::-1][:count] / X.shape[0]
-
-
-def compare_pca(compare, X, count):
-    exact = exact_variances(X, count)
+def compare_pca(compare, name, X, count, target):
     compare(
+        f"PCA, {name}{shape(X)}, k = {count}",
         lambda: lowdim.PCA(count).fit_transform(X),
         {"scikit-learn": lambda: decomposition.PCA(count, random_state=0).fit_transform(X)},
-        lambda scores: np.abs(scores.var(axis=0, dtype=np.float64) / exact - 1).max(),
-        rounds=5,
+        pca_residual(X),
+        target=target,
     )
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
-    ("rows", "features", "count"),
-    [(10**7, 3, 2), (10**6, 100, 10), (1000, 30_000, 50), (3000, 3000, 200), (150, 4, 2)],
+    ("rows", "features", "count", "target"),
+    [(10**7, 3, 2, 4), (10**6, 100, 10, 1.5), (1000, 30_000, 50, 2)],
 )
-def test_pca(compare, rows, features, count):
-    X = np.random.default_rng(0).standard_normal((rows, features))
-    X *= np.geomspace(1, 0.1, features)
-    compare_pca(compare, X, count)
+def test_pca(compare, size, rows, features, count, target):
+    compare_pca(compare, "", normal(size(rows), size(features, 400)), count, target)
 
 
-def test_pca_fashion(compare, fashion):
-    compare_pca(compare, fashion, 50)
-
-
-def test_pca_wide_sparse(compare):
-    X = scipy.sparse.random(5000, 100_000, 0.001, "csr", random_state=np.random.default_rng(0))
-    X.data *= (1.0 + X.indices) ** -0.3
-    compare_pca(compare, X, 10)
+@pytest.mark.quick
+def test_pca_fashion(compare, fashion, size):
+    compare_pca(compare, "Fashion-MNIST ", fashion, size(50, 5), 1)

@@ -1,0 +1,66 @@
+"""Timing beside peers: one process, warm and interleaved, with each one's error and memory."""
+
+import importlib.util
+import time
+import tracemalloc
+
+# Idle BLAS threads spin for a while, and would slow whichever contender came next.
+SETTLE_SECONDS = 0.12
+
+
+def needs(module, call):
+    """A peer that is not run unless that package is installed."""
+    return call if importlib.util.find_spec(module) else "not installed"
+
+
+def timed(call):
+    start = time.perf_counter()
+    result = call()
+    return result, time.perf_counter() - start
+
+
+def traced(call):
+    """The result, the seconds, and the peak in MB of Python's and NumPy's allocations."""
+    tracemalloc.start()
+    try:
+        return *timed(call), tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def _further_runs(seconds):
+    return 0 if seconds > 20 else 1 if seconds > 4 else 2 if seconds > 0.6 else 3
+
+
+def _best_run(call):
+    """Short calls are repeated at once, as they would be in a loop."""
+    time.sleep(SETTLE_SECONDS)
+    times = [timed(call)[1]]
+    while sum(times) < 0.05:
+        times.append(timed(call)[1])
+    return min(times)
+
+
+def race(benchmark, calls, error, probe=traced, once=False):
+    """The first run of each gives its error and memory. A text in `calls` is why it is not run."""
+    found, left = {}, {}
+    for name, call in calls.items():
+        if isinstance(call, str):
+            found[name] = {"not_run": call}
+            continue
+        result, seconds, peak = probe(call)
+        found[name] = {"seconds": seconds, "MB": peak, "error": float(error(result))}
+        left[name] = 0 if once else _further_runs(seconds)
+        del result
+
+    def one_round():
+        for name in [name for name, runs in left.items() if runs]:
+            found[name]["seconds"] = min(found[name]["seconds"], _best_run(calls[name]))
+            left[name] -= 1
+
+    rounds = max([1, *left.values()])
+    if benchmark:
+        benchmark.pedantic(one_round, rounds=rounds)
+    while any(left.values()):
+        one_round()
+    return found
