@@ -51,7 +51,8 @@ def large_case(kernel):
 
 @pytest.mark.parametrize("method", ["stored", "streamed"])
 @pytest.mark.parametrize("kernel", ["rbf", "sigmoid"])
-def test_a_sketch_saves_passes(library, dtype, kernel, method):
+def test_a_sketch_saves_passes(library, dtype, kernel, method, monkeypatch):
+    monkeypatch.setattr("lowdim.gram.tiled_route._TiledRoute._has_cheap_passes", lambda *_: False)
     X, A, expected, norm = large_case(kernel)
     model = KernelPCA(5, kernel=kernel, gamma=0.5, method=method).fit(library.put(X.astype(dtype)))
     values, vectors = library.get(model.eigenvalues_), library.get(model.eigenvectors_)

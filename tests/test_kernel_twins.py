@@ -136,3 +136,35 @@ def test_condensed_tile(dtype, rng):
     for backend in (CPU, PORTABLE):
         tile = backend.condensed_tile(condensed, 30, slice(3, 30), slice(0, 21))
         np.testing.assert_array_equal(tile, squareform(condensed)[3:, :21])
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 6, 7])
+def test_two_least(tile, rng, count):
+    centres = rng.standard_normal((count, tile.shape[1])).astype(tile.dtype)
+    ours, twin = (np.array(b.two_least(tile, centres)) for b in (CPU, PORTABLE))
+    assert_close(ours, twin, 16 * np.finfo(tile.dtype).eps)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("shape", [(1031, 37), (7, 2500), (9000, 301)], ids=str)
+def test_thin_products(rng, dtype, shape, width):
+    tall = rng.standard_normal((shape[0], shape[1] + 3)).astype(dtype)[:, 1:-2]
+    left, right = (rng.standard_normal((size, width)).astype(dtype) for size in shape)
+    exact, tol = tall.astype(float), 32 * np.finfo(dtype).eps
+    assert_close(CPU.matmul(tall, right), exact @ right, tol)
+    assert_close(CPU.inner(tall, left), exact.T @ left, tol)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(3, 2), (4096, 3), (4099, 1), (200, 41)], ids=str)
+def test_rescaling_and_moments_with_gaps(rng, dtype, shape, order):
+    block = np.array(1e3 + rng.standard_normal(shape), dtype, order=order)
+    block[::2, 0], terms = np.nan, rng.standard_normal((4, shape[1]))
+    for fills in (False, True):
+        outs = np.empty((2, *shape), dtype)
+        flags = [b.rescale(block, terms, fills, outs[n]) for n, b in enumerate((CPU, PORTABLE))]
+        assert flags == [fills, fills]
+        np.testing.assert_array_equal(*outs)
+    count, origin, offset, squares = CPU.column_moments(block, None)
+    assert_close(origin + offset, np.nanmean(block, axis=0, dtype=float), 1e-14)
+    assert_close(squares / count, np.nanvar(block.astype(float), axis=0), 1e-10)

@@ -76,6 +76,10 @@ def paths_from(graph: Array, edges: Array, out: Array) -> None:
     graph_kernels.paths_from(out.dtype)(*_parts(graph), *_parts(edges), out)
 
 
+def paths_over(edges: Array, known: Array, out: Array) -> None:
+    graph_kernels.paths_over(known.dtype)(*_parts(edges), known, out)
+
+
 def find_cells(graph: Array, cell_size: int, most_gates: int) -> Array:
     cells = np.empty(graph.shape[0], np.int64)
     graph_kernels.find_cells(np.dtype("f8"))(*_parts(graph)[1:], cell_size, most_gates, cells)
@@ -125,7 +129,7 @@ class Search:
         ):
             return KDTree(rows, leafsize=24, balanced_tree=False), None
         origin = (
-            np.median(rows[:: 1 + len(rows) // 999], axis=0)
+            np.median(rows[:: 1 + len(rows) // 99], axis=0)
             if power and not host.is_sparse(rows)
             else None
         )
@@ -172,11 +176,16 @@ class Search:
 
     def _exact_lengths(self, queries: Array, starts: Array, ends: Array) -> Array:
         assert self.rows is not None
-        lengths, step = np.empty(len(starts)), 1 + 2**17 // queries.shape[1]
+        lengths, step = np.empty(len(starts)), 1 + 2**15 // queries.shape[1]
         for first in range(0, len(starts), step):
             part = slice(first, first + step)
             gaps = queries[starts[part]] - self.rows[ends[part]]
-            lengths[part] = np.linalg.norm(gaps, self._power, axis=1)
+            is_euclidean = self._power == 2
+            lengths[part] = (
+                np.sqrt(np.vecdot(gaps, gaps))
+                if is_euclidean
+                else np.linalg.norm(gaps, self._power, axis=1)
+            )
         return lengths
 
 

@@ -79,6 +79,11 @@ def sparse_rows(matrix: Array, rows: slice) -> Array:
     return scipy.sparse.csr_array(parts, shape=(len(starts) - 1, matrix.shape[1]))
 
 
+def sparse_row_squares(block: Array) -> Array:
+    squares = scipy.sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape)
+    return squares @ np.ones(block.shape[1], block.dtype)
+
+
 def as_sparse(block: Array, dtype: Precision) -> Array:
     return scipy.sparse.csr_array(block, dtype=dtype)
 

@@ -3,7 +3,8 @@
 import math
 import numbers
 import re
-from functools import cache
+import time
+from functools import cache, lru_cache
 from pathlib import Path
 
 import psutil
@@ -43,6 +44,12 @@ def format_size(count: float) -> str:
 
 
 def free_host_memory() -> int:
+    """Asking takes as long as a small call does, so an answer serves for a fiftieth of a second."""
+    return _free_at(int(50 * time.monotonic()))
+
+
+@lru_cache(1)
+def _free_at(tick: int) -> int:
     return min([psutil.virtual_memory().available, *cgroup_headroom()])
 
 

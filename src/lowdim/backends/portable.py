@@ -170,6 +170,18 @@ class Backend(Arrays):
         with np.errstate(all="ignore"):
             return self.cast(self.cast(block) - origin, dtype)
 
+    def rescale(self, block: Array, terms: Array, fills: bool, out: Array) -> Array:
+        """(block - origin) * factor + offset, in float64. Returns the result's `finiteness`.
+
+        The rows of `terms` are those three, and the values that stand for NaN if it `fills`.
+        """
+        values = self.cast(block)
+        values = self.xp.where(self.xp.isnan(values), terms[3, :], values) if fills else values
+        with np.errstate(all="ignore"):
+            values = (values - terms[0, :]) * terms[1, :] + terms[2, :]
+        out[...] = self.narrow(values, self.precision_of(out))
+        return self.finiteness(out)
+
     def shifted_sums(self, block: Array, origin: Array) -> Array:
         """Column sums of block - origin, in float64."""
         with np.errstate(all="ignore"):
@@ -218,6 +230,11 @@ class Backend(Arrays):
         """For each row, the first of its nearest centres, and the squared distance from it."""
         squares = self.squared_distances(block, centres)
         return self.cast(self.xp.argmin(squares, axis=1), "int32"), self.xp.min(squares, axis=1)
+
+    def two_least(self, block: Array, centres: Array) -> tuple[Array, Array, Array]:
+        """`nearest`, and the squared distance from the next centre."""
+        squares = self.xp.sort(self.squared_distances(block, centres), axis=1)
+        return *self.nearest(block, centres), squares[:, 1]
 
     def group_sums(
         self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int

@@ -9,6 +9,7 @@ import numpy as np
 
 from lowdim.backends import CPU, Array, Backend, Precision, backend_for, move
 from lowdim.backends.memory import format_size
+from lowdim.backends.precision import ITEMSIZE
 from lowdim.blocks.job import Job, MemoryLimitError, length, spans
 from lowdim.blocks.rows import Rows
 
@@ -33,10 +34,11 @@ class Placement:
     ) -> Result:
         """If the device runs out of memory, `repeatable` work starts again on half the budget."""
         if rows.is_spread:  # the device is the workers'
-            return work(Job.start(CPU, self.memory_limit, self.verbose), spread(rows).placed(self))
-        backend = backend_for(rows.home, self.device)
+            rows = spread(rows).placed(self)
+        backend = backend_for(rows.home, None if rows.is_spread else self.device)
         backend = CPU if rows.is_sparse else backend
-        with backend.activate():
+        # Even one small product on BLAS's threads would leave them spinning beside ours.
+        with backend.activate(), backend.parallel():
             job = Job.start(backend, self.memory_limit, self.verbose)
             for _ in range(_MOST_ATTEMPTS):
                 try:
@@ -63,6 +65,21 @@ def held(job: Job, rows: Rows) -> tuple[Job, Rows]:
     if not 0 < size < job.budget / 4:
         return job, rows
     return job.reserve(size, "The rows"), replace(rows, moved=move(rows.data, job.backend))
+
+
+def laid_out(job: Job, rows: Rows) -> tuple[Job, Rows]:
+    """For work of many passes: if there is room, rows are converted and put in order only once."""
+    data, size = rows.data, rows.count * rows.width * ITEMSIZE[rows.dtype]
+    if job.backend is not CPU or not isinstance(data, np.ndarray) or rows.is_out_of_core:
+        return job, rows
+    if (data.strides[1] == data.itemsize and data.dtype == rows.dtype) or size > job.spare / 4:
+        return job, rows
+    job = job.reserve(size, "The rows")
+    out = np.empty(data.shape, rows.dtype)
+    job.quiet().map(
+        "", lambda span: np.copyto(out[span], data[span]), job.blocks(rows.count, 128 * rows.width)
+    )
+    return job, replace(rows, data=out)
 
 
 def relocate(value: Any, backend: Backend) -> Any:

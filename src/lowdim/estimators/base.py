@@ -59,8 +59,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             draft, is_away = start._twin(), job.backend != rows.home
             if is_away or rows.is_spread:
                 draft._relocate(job.backend)
-            with job.backend.parallel():
-                result = step(draft, *held(job, rows))
+            result = step(draft, *held(job, rows))
             if is_away:
                 draft._relocate(rows.home)
             return draft, relocate(result, rows.home) if is_away else result

@@ -12,7 +12,7 @@ from lowdim.backends import Array, Precision
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
-from lowdim.blocks.placement import relocate
+from lowdim.blocks.placement import laid_out, relocate
 from lowdim.blocks.rows import Rows, as_rows, as_weights
 from lowdim.estimators.clusterer import Clusterer
 from lowdim.solvers.moments import column_moments
@@ -111,6 +111,7 @@ class KMeans(Clusterer):
                 f"n_clusters={self.n_clusters} is more than the {rows.count} sample(s) in X. "
                 "Lower it."
             )
+        job, rows = laid_out(job, rows)
         backend, weights = job.backend, as_weights(sample_weight, rows)
         moments = column_moments(job.quiet(), rows, weights)
         if not (weight := float(moments.mean.weight[0])):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from lowdim.backends import CPU, Array, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
+from lowdim.blocks.placement import laid_out
 from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.estimators.base import generator
 from lowdim.estimators.clusterer import Clusterer
@@ -97,6 +98,7 @@ class SelfOrganizingMap(Clusterer):
         job = job.reserve(
             96 * height * width * (rows.width + 4), f"A map of {height * width:,} nodes"
         )
+        job, rows = laid_out(job, rows)
         backend, grid = job.backend, Grid(height, width, self.topology == "hexagonal")
         rng, is_cosine = generator(self.random_state), self.metric == "cosine"
         training = Training(job, rows, grid, is_cosine, self._radii(grid), int(self.n_epochs), rng)

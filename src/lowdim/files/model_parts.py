@@ -23,7 +23,7 @@ from lowdim.gram.geodesic_route import GeodesicProjector
 from lowdim.gram.given import GivenKernel
 from lowdim.gram.landmark_route import LandmarkProjector
 from lowdim.gram.linear_route import LinearProjector
-from lowdim.gram.metrics import MetricKernel
+from lowdim.gram.metrics import MetricKernel, RatioKernel
 from lowdim.gram.tiled_route import KernelProjector
 from lowdim.solvers import moments
 from lowdim.solvers.geodesics.neighbours import Neighbourhood
@@ -45,7 +45,7 @@ ESTIMATORS: dict[str, Any] = {
 PARTS: dict[str, Any] = {
     kind.__name__: kind
     for group in (
-        (*_KERNELS, GivenKernel, MetricKernel),
+        (*_KERNELS, GivenKernel, MetricKernel, RatioKernel),
         (*_PROJECTORS, GeodesicProjector, Anchors, Axis, Box, Neighbourhood, Search),
         (*_MOMENTS, Scaling, Codebook, Grid),
         (Classes, ClassMoments, ClassRows, Within, Discriminants),

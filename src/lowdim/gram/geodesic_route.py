@@ -1,7 +1,7 @@
 """Classical MDS of the distances along a graph: of all of them, or of those from landmarks."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from lowdim.solvers.signs import signs
 _CHECKED_ROWS = 24
 # For each edge, while the graph is built.
 _EDGE_BYTES = 100
+_MOST_HELD = 2**27
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,41 @@ class GeodesicProjector:
     inner: Projector
     #: With landmarks: their distances to all nodes.
     table: Array | None
+    #: Where the graph's cells end, if it is small enough for all its distances to be held.
+    cells: list[int] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_held"}
+
+    def hold(self, condensed: Array) -> None:
+        """A cache, which is neither pickled nor saved."""
+        vars(self)["_held"] = condensed
+
+    def _between_nodes(self, job: Job, cells: list[int]) -> Array:
+        if (known := vars(self).get("_held")) is None:
+            inner: Any = self.inner
+            known = paths.all_pairs(job.quiet(), self.graph, cells, inner.kernel.stored_as)
+        if known.ndim == 1:
+            self.hold(known := CondensedRows(known).block(slice(0, len(self.order))))
+        return known
 
     def project(self, job: Job, rows: Rows, training: Rows | None = None) -> Array:
         backend, job, rows = job.backend, job.on(CPU), rows.on(CPU)
         check_rows(job, rows, self.neighbourhood)
         edges = self.neighbourhood.edges_of_new(job, rows)
         edges.indices = graphs.inverse_of(self.order)[edges.indices].astype(edges.indices.dtype)
-        each = 24 * len(self.order)
+        each, known = (
+            24 * len(self.order),
+            self._between_nodes(job, self.cells) if self.cells else None,
+        )
         if self.table is not None:
             each = 32 * len(self.table) * (1 + edges.nnz // rows.count)
-        batch = max(1, min(job.budget // 4, 2**27) // each)
+        batch = max(1, min(job.budget // 4, 2**26) // each)
         job, scores = job.reserve(batch * each, "The distances of one row").quiet(), []
         for span in spans(rows.count, batch):
-            if self.table is None:
+            if known is not None:
+                distances = paths.paths_over(job, edges[span], known)
+            elif self.table is None:
                 distances = paths.paths_from(job, self.graph, edges[span], "float64")
             else:
                 distances = paths.paths_through(edges[span], self.table)
@@ -102,13 +125,17 @@ def embed_geodesics(request: Request, neighbourhood: Neighbourhood) -> Embedding
         request = replace(
             request, job=job if request.job.backend is CPU else request.job, kernel=kernel
         )
-        solve = _by_landmarks if landmarks else _exactly
-        embedding, order, table = solve(request, job, graph)
-
+        table = cells = None
+        if landmarks:
+            graph = graphs.reordered(graph, order := graphs.local_order(graph))
+            embedding, table = _by_landmarks(request, job, graph)
+        else:
+            order, cells = paths.order_by_cells(graph)
+            condensed = paths.all_pairs(job, graph := graphs.reordered(graph, order), cells, dtype)
+            embedding = _exactly(request, condensed)
+            cells = cells if condensed.nbytes <= min(_MOST_HELD, job.limit / 4) else None
     inner = relocate(embedding.projector, CPU)
-    projector = GeodesicProjector(
-        neighbourhood, graphs.reordered(graph, order), order, inner, table
-    )
+    projector = GeodesicProjector(neighbourhood, graph, order, inner, table, cells)
     backend, spectrum = request.job.backend, embedding.spectrum
     scores = move(move(embedding.scores(), CPU)[graphs.inverse_of(order)], backend)
     # Ties between signs go by the rows themselves, not by their order in the graph.
@@ -120,23 +147,20 @@ def embed_geodesics(request: Request, neighbourhood: Neighbourhood) -> Embedding
     )
     scores *= backend.cast(flips, backend.precision_of(scores))
     spectrum, method = replace(spectrum, vectors=None), "landmarks" if landmarks else "stored"
-    return Embedding(
-        spectrum, embedding.trace, method, projector.signed(flips), backend.cast(scores, rows.dtype)
-    )
+    projector = projector.signed(flips)
+    if cells:
+        projector.hold(condensed)
+    return Embedding(spectrum, embedding.trace, method, projector, backend.cast(scores, rows.dtype))
 
 
-def _exactly(request: Request, host_job: Job, graph: Array) -> tuple[Embedding, Array, None]:
-    condensed, order = paths.all_pairs(host_job, graph, request.kernel.dtype)
+def _exactly(request: Request, condensed: Array) -> Embedding:
     job, rows = held(request.job, CondensedRows(condensed).on(request.job.backend))
-    return embed(replace(request, job=job, rows=rows, landmarks=None)), order, None
+    return embed(replace(request, job=job, rows=rows, landmarks=None))
 
 
-def _by_landmarks(request: Request, host_job: Job, graph: Array) -> tuple[Embedding, Array, Array]:
-    order, empty = graphs.local_order(graph), np.empty((0, 0), request.kernel.dtype)
-    nodes = slice(0, len(order))
-    rows = paths.GeodesicRows(
-        empty, graph=graphs.reordered(graph, order), job=host_job, nodes=nodes
-    )
+def _by_landmarks(request: Request, host_job: Job, graph: Array) -> tuple[Embedding, Array]:
+    empty, nodes = np.empty((0, 0), request.kernel.dtype), slice(0, graph.shape[0])
+    rows = paths.GeodesicRows(empty, graph=graph, job=host_job, nodes=nodes)
     embedding = embed_by_landmarks(
         replace(request, rows=rows.on(request.job.backend)), _CHECKED_ROWS
     )
@@ -144,4 +168,4 @@ def _by_landmarks(request: Request, host_job: Job, graph: Array) -> tuple[Embedd
     assert isinstance(projector, LandmarkProjector)
     table = rows.tables[move(projector.anchors.chosen, CPU).tobytes()]
     anchors = replace(projector.anchors, chosen=np.arange(len(table)))
-    return replace(embedding, projector=replace(projector, anchors=anchors)), order, table
+    return replace(embedding, projector=replace(projector, anchors=anchors)), table

@@ -79,6 +79,36 @@ class MetricKernel(Kernel):
         return tile
 
 
+@dataclass(frozen=True, kw_only=True)
+class RatioKernel(Kernel):
+    """Bray-Curtis, sum |x - y| / sum |x + y|; or Jaccard, for rows taken as truth values."""
+
+    jaccard: bool
+
+    def cost(self, entries_per_row: float) -> float:
+        return 100 + (2 if self.jaccard else 8) * entries_per_row
+
+    def prepare(self, rows: Rows, selection: Selection) -> Any:
+        backend, block = rows.backend, super().prepare(rows, selection)
+        if not self.jaccard:
+            return backend.pack(block), backend.pack(-block)
+        block = backend.cast(block != 0, self.dtype)
+        return block, backend.xp.sum(block, axis=1)
+
+    def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
+        if self.jaccard:
+            backend.inner_tile(left[0], right[0], out)
+            union = left[1][:, None] + right[1][None, :] - out
+            out[...] = (union - out) / backend.at_least(union, 1.0)
+            return out
+        totals = backend.empty(out.shape, self.dtype)
+        backend.distance_tile(left[0], right[0], Distance(absolute=True), out)
+        backend.distance_tile(left[0], right[1], Distance(absolute=True), totals)
+        with np.errstate(all="ignore"):  # callers report the NaN between two rows of zeros
+            out /= totals
+        return out
+
+
 def fit_metric(
     job: Job, rows: Rows, metric: str | Callable[..., float], options: dict[str, Any] | None
 ) -> MetricKernel:
@@ -100,6 +130,8 @@ def fit_metric(
         )
     elif is_plain and metric == "cosine":
         base = InnerKernel(dtype="float64", sparse=rows.stays_sparse, unit_rows=True)
+    elif is_plain and metric in ("braycurtis", "jaccard"):
+        base = RatioKernel(dtype="float64", jaccard=metric == "jaccard")
     else:
         # SciPy would estimate these from each tile's own rows.
         name = getattr(metric, "__name__", metric)

@@ -16,7 +16,7 @@ from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_mem
 from lowdim.gram.products import TiledOperator, cross_product
 from lowdim.gram.request import Request
 from lowdim.gram.tiling import task_memory
-from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson
+from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson, narrow_width
 from lowdim.solvers.operators import Centred, center_columns
 from lowdim.solvers.signs import signs
 from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum
@@ -96,7 +96,7 @@ class _TiledRoute(Request):
         may_hold = self.method != "streamed" and 1.4 * dense_memory(size) <= self.job.budget
         if count is None or 3 * count > size:
             return self._dense()
-        crowded = not self.kernel.is_given and size < 12 * count + _DENSE_SIZE
+        crowded = not self.kernel.is_given and size < 8 * count + _DENSE_SIZE
         if may_hold and (size <= _DENSE_SIZE or crowded):
             return self._dense()
         # Where iterating would cost more than the dense solution, as in a tight cluster, take that.
@@ -128,8 +128,8 @@ class _TiledRoute(Request):
         matrix = KernelMatrix.of(job, self.kernel, self.rows)
         step = job.backend.vector_step(self.kernel.dtype)
         shape = BlockShape.choose(size, count, step, True, job.budget / 3)
-        sketch_room = job.spare / 2
-        if not self._landmarks(matrix, shape, sketch_room):
+        is_cheap, sketch_room = self._has_cheap_passes(count), job.spare / 2
+        if is_cheap or not self._landmarks(matrix, shape, sketch_room):
             shape, sketch_room = BlockShape.choose(size, count, step, False, job.budget / 2), 0
 
         # The budget goes to the solver, the tiles in the making, the sketch, and last the store.
@@ -151,10 +151,21 @@ class _TiledRoute(Request):
         tiled.store(stored)
 
         operator = self._wrap(tiled)
+        narrow = narrow_width(count, step) if is_cheap else 0
         sketch = nystrom_sketch(job, matrix, landmarks, self.center, self.rng)
-        spectrum = davidson(operator, count, self.tol, shape, self.rng, sketch, max_passes)
+        spectrum = davidson(operator, count, self.tol, shape, self.rng, sketch, max_passes, narrow)
         is_stored = stored >= tiled.triangle_bytes or self.method == "stored"
         return _Solution(spectrum, operator, self.kernel, "stored" if is_stored else "streamed")
+
+    def _has_cheap_passes(self, count: int) -> bool:
+        """Whether many narrow passes over a matrix in memory beat a sketch and a few wide ones."""
+        size, is_given = self.rows.count, self.kernel.is_given
+        if self.crew or self.job.backend.is_asynchronous:
+            return False
+        if is_given:
+            return size < costs.SKETCH_SIZE + 100 * count
+        fits = self.method != "streamed" and 8 * size**2 < self.job.spare
+        return fits and size < costs.SKETCH_SIZE + 400 * count
 
     def _landmarks(self, matrix: KernelMatrix, shape: BlockShape, memory: float) -> int:
         """A sketch may cost a share of one pass, and needs several landmarks for each component."""

@@ -20,6 +20,8 @@ _SMALLEST_EDGE = 24
 EDGE_STEP = 48
 # In floating-point operations on one core: tasks are short enough that Ctrl-C is prompt.
 _TASK_WORK = 5e9
+# Handing less to another thread takes longer than doing it.
+_LEAST_SHARED_WORK = 5e7
 _LONGEST_STRIP = 16
 
 
@@ -73,6 +75,8 @@ class Tiling:
         edge = _choose_edge(job, matrix, triangle, width, fused)
         each = task_memory(self.backend, matrix, width, edge, fused)
         threads = self.backend.thread_count() if self.kernel.threaded else 1
+        if math.prod(matrix.shape) * (matrix.cost + 4 * width) < _LEAST_SHARED_WORK:
+            threads = 1
         self._threads = max(1, min(threads, job.budget // (2 * each)))
         #: What is left of the job beside the tiles in the making.
         self.job = job.reserve(self._threads * each, "Working on the smallest tiles")
@@ -96,6 +100,8 @@ class Tiling:
         tile_work = math.prod(self.tile_shape) * (matrix.cost + 4 * width)
         prompt = int(_TASK_WORK * self.backend.speed / tile_work)
         balanced = max(4, rows * columns // 256)
+        if not triangle and (rows >= 3 * threads or threads == 1):  # threads then share no pages
+            balanced = columns
         longest = max(1, min(_LONGEST_STRIP, prompt, balanced))
         self.strips = Strips(rows, columns, longest, triangle=triangle)
 

@@ -94,7 +94,7 @@ class CentredRows:
 
         def of_dense_block(span: slice) -> Array:
             block = self.block(span)
-            return backend.scatter(block, block @ vectors)
+            return backend.scatter(block, backend.matmul(block, vectors))
 
         if not self.rows.stays_sparse:
             return self._sum(job, of_dense_block, width)

@@ -5,11 +5,12 @@ Krylov block, so this is block Lanczos with thick restarts.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lowdim.backends import Array
+from lowdim.solvers.narrow import NarrowLanczos
 from lowdim.solvers.operators import Operator
 from lowdim.solvers.probes import PROBE_COUNT, Probes
 from lowdim.solvers.ritz import RitzPairs
@@ -56,6 +57,11 @@ class BlockShape:
         return min(self.width, -(-(needed + 1) // self.step) * self.step)
 
 
+def narrow_width(count: int, step: int = 4) -> int:
+    """The fastest, where a product's cost grows with its width from the start."""
+    return max(step, 4 if count < 40 else 8)
+
+
 def davidson(
     operator: Operator,
     count: int,
@@ -64,15 +70,26 @@ def davidson(
     rng: np.random.Generator,
     sketch: Sketch | None = None,
     max_passes: int = MOST_PASSES,
+    narrow: int = 0,
 ) -> Spectrum:
-    """Iterate until each pair meets `tol` or the rounding floor, or for about `max_passes`."""
+    """Iterate until each pair meets `tol` or the rounding floor, or for about `max_passes`.
+
+    With no sketch, blocks that are as `narrow` as that are tried first.
+    """
+    spent = 0
+    if 0 < narrow <= shape.width and not (sketch or operator.backend.is_asynchronous):
+        lanczos = NarrowLanczos(operator, count, tol, narrow, shape.capacity)
+        if found := lanczos.solve(rng, max_passes * (1 + shape.width // narrow) // 3):
+            return found
+        spent = lanczos.space.passes
+        del lanczos
     space = Subspace(operator, shape.capacity)
     search = _Guided(space, shape, rng, sketch) if sketch else _Krylov(space, shape, rng)
     lowest, slack, best, best_at = 0.0, 1, math.inf, 0
     while True:
         pairs = RitzPairs(space, count, shape.width, tol, lowest, slack)
         if space.passes >= max_passes or not search.advance(pairs):
-            return pairs.spectrum
+            return replace(pairs.spectrum, passes=spent + space.passes)
         lowest = pairs.spectrum.lowest
         if pairs.shortfall < best / 2:
             best, best_at = pairs.shortfall, space.passes

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lowdim.blocks.job import Job
-from lowdim.solvers.davidson import BlockShape, davidson
+from lowdim.solvers.davidson import BlockShape, davidson, narrow_width
 from lowdim.solvers.operators import Operator
 from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum
 
@@ -28,4 +28,4 @@ def leading_spectrum(
         return dense_spectrum(operator, min(count, size), True)
     shape = BlockShape.choose(size, count, step, False, job.budget / 2)
     job.reserve(shape.memory(size), purpose, "lower n_components")
-    return davidson(operator, count, tol, shape, rng)
+    return davidson(operator, count, tol, shape, rng, narrow=narrow_width(count))

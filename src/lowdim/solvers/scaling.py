@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lowdim.backends import Array, backend_of
 from lowdim.backends.precision import EPS
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, map_rows
+from lowdim.blocks.rows import Rows, fill_rows
 from lowdim.solvers.moments import ColumnMoments
 
 
@@ -31,21 +31,16 @@ class Scaling:
         )
 
     def apply(self, job: Job, rows: Rows, impute: bool) -> Array:
-        backend = rows.backend
-        dtype = rows.dtype if backend.peak(self.factors) < 1e30 else "float64"
-        factors, filling = (backend.cast(x, dtype) for x in (self.factors, self.mean - self.origin))
-
-        def compute(span: slice) -> Array:
-            block = backend.shift(rows.block(span), self.origin, dtype)
-            if impute:
-                block = backend.xp.where(backend.xp.isnan(block), filling, block)
-            block *= factors
-            return block
-
-        return map_rows(job, rows, compute, rows.width, allow_nan=impute)
+        return _rescaled(job, rows, [self.origin, self.factors, 0 * self.mean, self.mean], impute)
 
     def undo(self, job: Job, rows: Rows) -> Array:
-        def compute(span: slice) -> Array:
-            return rows.block(span, "float64") * self.deviations + self.origin
+        return _rescaled(job, rows, [0 * self.mean, self.deviations, self.origin, self.mean], False)
 
-        return map_rows(job, rows, compute, rows.width)
+
+def _rescaled(job: Job, rows: Rows, terms: list[Array], fills: bool) -> Array:
+    stacked = job.backend.xp.stack(terms)
+
+    def fill(span: slice, out: Array) -> Array:
+        return job.backend.rescale(rows.block(span), stacked, fills, out)
+
+    return fill_rows(job, rows, fill, rows.width, rows.dtype, allow_nan=fills)

@@ -8,7 +8,7 @@ class Subspace:
     def __init__(self, operator: Operator, capacity: int) -> None:
         self.operator = operator
         self.backend = backend = operator.backend
-        self.size = 0
+        self.size, self.capacity = 0, capacity
         self.passes = 0
         self._newest = slice(0, 0)
         self._basis = backend.empty((operator.size, capacity))
@@ -25,8 +25,7 @@ class Subspace:
 
     def has_room(self, count: int) -> bool:
         """A basis that may fill the whole space needs no restart: it runs out of directions."""
-        capacity = self._basis.shape[1]
-        return self.size + count <= capacity or capacity == self.operator.size
+        return self.size + count <= self.capacity or self.capacity == self.operator.size
 
     def ritz_pairs(self) -> tuple[Array, Array]:
         """Eigenvalues of the projected operator, largest first, and their coordinates."""
@@ -43,12 +42,16 @@ class Subspace:
         scale = self.backend.reciprocal(self.backend.column_norms(directions))
         return self._append(self.outside(directions * scale))
 
+    def remainder(self) -> tuple[Array, slice]:
+        """What the basis misses of the newest images, and their place in it."""
+        coordinates = self._projected[: self.size, self._newest]
+        missed = self._images[:, self._newest] - self.backend.matmul(self.basis, coordinates)
+        return missed, self._newest
+
     def continue_krylov(self) -> int:
         """`extend` by the newest images, whose coordinates in the basis are known already."""
-        coordinates = self._projected[: self.size, self._newest]
-        unit = self.backend.peak(coordinates) or 1.0
-        remainder = self._images[:, self._newest] - self.backend.matmul(self.basis, coordinates)
-        return self._append(remainder / unit)
+        unit = self.backend.peak(self._projected[: self.size, self._newest]) or 1.0
+        return self._append(self.remainder()[0] / unit)
 
     def _append(self, remainder: Array) -> int:
         """Of vectors no longer than about 1, the basis has been taken out once."""

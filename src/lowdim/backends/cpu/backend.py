@@ -1,5 +1,7 @@
 """NumPy with Numba kernels: it lays the arrays out for them."""
 
+from typing import Any
+
 import numpy as np
 
 from lowdim.backends import host
@@ -16,12 +18,21 @@ from lowdim.backends.precision import ITEMSIZE, Array, Precision
 
 # Above this many vectors, BLAS's repacking of a tile pays for itself.
 _WIDEST_FUSED_BLOCK = 20
+_FLOATS = (np.float32, np.float64)
+
+
+def _has_unit_stride(array: Array) -> bool:
+    return array.strides[-1] == array.itemsize and array.flags.aligned
 
 
 def _unit_stride(array: Array) -> Array:
-    if array.strides[-1] == array.itemsize and array.flags.aligned:
+    if _has_unit_stride(array):
         return array
-    return np.array(array, order="C")
+    is_column_major = array.ndim == 2 and array.strides[0] == array.itemsize and array.flags.aligned
+    if not (is_column_major and array.dtype in _FLOATS and array.size > 2**12):
+        return np.array(array, order="C")
+    gram_kernels.mirror_tile(array.dtype)(array.T, out := np.empty(array.shape, array.dtype))
+    return out
 
 
 def _fold(block: Array, origin: Array) -> tuple[Array, Array]:
@@ -29,7 +40,7 @@ def _fold(block: Array, origin: Array) -> tuple[Array, Array]:
     height, width = block.shape
     if width >= 32 or height % 32:
         return _unit_stride(block), _unit_stride(origin)
-    return _unit_stride(block.reshape(-1, 32 * width)), np.tile(origin, 32)
+    return _unit_stride(_unit_stride(block).reshape(-1, 32 * width)), np.tile(origin, 32)
 
 
 def _csr_arrays(block: Array) -> tuple[Array, Array, Array]:
@@ -85,7 +96,7 @@ class CpuBackend(NumpyBackend):
         gram_kernels.square_tile(out.dtype)(_unit_stride(distances), out)
 
     def condensed_tile(self, condensed: Array, size: int, rows: slice, columns: slice) -> Array:
-        if condensed.dtype not in (np.float32, np.float64):
+        if condensed.dtype not in _FLOATS:
             return super().condensed_tile(condensed, size, rows, columns)
         out = np.empty((rows.stop - rows.start, columns.stop - columns.start), condensed.dtype)
         plain_kernels.condensed_tile(out.dtype)(condensed, size, rows.start, columns.start, out)
@@ -115,7 +126,10 @@ class CpuBackend(NumpyBackend):
         plain_kernels.center_tile(out.dtype)(out, row_terms, _unit_stride(column_terms))
 
     def mirror_tile(self, tile: Array, out: Array) -> None:
-        gram_kernels.mirror_tile(tile.dtype)(_unit_stride(tile), out)
+        if tile.strides[0] == tile.itemsize != tile.strides[1]:
+            out[: tile.shape[1], : tile.shape[0]] = tile.T
+        else:
+            gram_kernels.mirror_tile(tile.dtype)(_unit_stride(tile), out)
 
     def vector_step(self, dtype: Precision) -> int:
         return gram_kernels.BLOCK_BYTES // ITEMSIZE[dtype]
@@ -136,6 +150,36 @@ class CpuBackend(NumpyBackend):
             fused = gram_kernels.add_products(tile.dtype)
             fused(_unit_stride(tile), right, row_total, True, left, column_total)
 
+    def _is_thin(self, tall: Array, vectors: Array) -> bool:
+        """Whether BLAS would spend longer on repacking `tall` than on the product."""
+        if not (tall.size > 2**14 and tall.dtype == vectors.dtype in _FLOATS):
+            return False
+        row_bytes = vectors.shape[1] * vectors.itemsize
+        is_whole = row_bytes % gram_kernels.BLOCK_BYTES == 0
+        return is_whole and 0 < row_bytes <= 64 and _has_unit_stride(tall)
+
+    def _product(self, tall: Array, small: Array, out: Array) -> None:
+        if self._is_thin(tall, small):
+            out[...] = 0
+            self.add_product(tall, small, out)
+        else:
+            super()._product(tall, small, out)
+
+    def _inner(self, left: Array, right: Array) -> Array:
+        if not self._is_thin(left, right):
+            return super()._inner(left, right)
+        total = np.zeros((left.shape[1], right.shape[1]))
+        gram_kernels.thin_inner(left.dtype)(left, _unit_stride(right), total)
+        return total
+
+    def _sparse_sums(self, block: Array, labels: Array, weights: Array | None, count: int) -> Array:
+        out, weights = (
+            np.zeros((count, block.shape[1])),
+            np.empty(0) if weights is None else weights,
+        )
+        sparse_kernels.group_sums(block.dtype)(*_csr_arrays(block), labels, weights, out)
+        return out
+
     def sparse_product(self, block: Array, vectors: Array, transposed: bool = False) -> Array:
         step, width = self.vector_step("float64"), vectors.shape[1]
         padded = _unit_stride(self.resize_columns(vectors, -(-width // step) * step))
@@ -146,10 +190,19 @@ class CpuBackend(NumpyBackend):
     def shift(self, block: Array, origin: Array, dtype: Precision) -> Array:
         if block.itemsize > ITEMSIZE[dtype]:
             return self.shift(block, origin, "float64").astype(dtype)
-        folded, origin = _fold(self.cast(block, dtype), origin)
+        widens = block.dtype == np.float32 and dtype == "float64"
+        folded, origin = _fold(block if widens else self.cast(block, dtype), origin)
         out = np.empty(folded.shape, dtype)
-        plain_kernels.shift(out.dtype)(folded, origin, out)
+        (plain_kernels.widening_shift if widens else plain_kernels.shift)(out.dtype)(
+            folded, origin, out
+        )
         return out.reshape(block.shape)
+
+    def rescale(self, block: Array, terms: Array, fills: bool, out: Array) -> Array:
+        if block.dtype != out.dtype or not out.flags.c_contiguous:
+            return super().rescale(block, terms, fills, out)
+        block, terms = _fold(block, terms)
+        return plain_kernels.rescale(out.dtype)(block, terms, fills, out.reshape(block.shape))
 
     def shifted_sums(self, block: Array, origin: Array) -> Array:
         folded, origin = _fold(block, origin)
@@ -167,23 +220,36 @@ class CpuBackend(NumpyBackend):
         return total
 
     def shifted_product(self, block: Array, origin: Array, vectors: Array, out: Array) -> Array:
+        if not block.dtype == vectors.dtype == out.dtype:
+            return super().shifted_product(block, origin, vectors, out)
         if (
             vectors.shape[1] > row_kernels.MOST_VECTORS
-            or not block.dtype == vectors.dtype == out.dtype
+            or block.shape[1] > row_kernels.WIDEST_PRODUCT
         ):
-            return super().shifted_product(block, origin, vectors, out)
+            with np.errstate(all="ignore"):
+                np.matmul(self.shift(block, origin, self.precision_of(out)), vectors, out=out)
+            return self.finiteness(out)
         product = row_kernels.shifted_product(out.dtype)
         return product(_unit_stride(block), _unit_stride(origin), _unit_stride(vectors), out)
 
     def column_moments(self, block: Array, weights: Array | None) -> tuple[Array, ...]:
         if weights is not None or host.is_sparse(block):
             return super().column_moments(block, weights)
-        out = np.zeros((4, block.shape[1]))
-        plain_kernels.column_moments(block.dtype)(_unit_stride(block), out)
-        return tuple(out)
+        width = block.shape[1]
+        is_narrow = width < 8 and len(block) > 2**11
+        folded = _fold(block, np.empty(width))[0] if is_narrow else _unit_stride(block)
+        plain_kernels.column_moments(block.dtype)(folded, out := np.zeros((4, folded.shape[1])))
+        if folded.shape[1] == width:
+            return tuple(out)
+        counts, origins, offsets, squares = out.reshape(4, -1, width)
+        count, origin = counts.sum(axis=0), origins[counts.argmax(axis=0), np.arange(width)]
+        with np.errstate(all="ignore"):
+            means = np.where(counts > 0, (origins - origin) + offsets, 0.0)
+            offset = (counts * means).sum(axis=0) / np.maximum(count, 1)
+            return count, origin, offset, (squares + counts * (means - offset) ** 2).sum(axis=0)
 
     def transposed(self, array: Array) -> Array:
-        if array.dtype not in (np.float32, np.float64) or array.size < 2**12:
+        if array.dtype not in _FLOATS or array.size < 2**12:
             return super().transposed(array)
         out = np.empty(array.T.shape, array.dtype)
         self.mirror_tile(array, out)
@@ -192,11 +258,15 @@ class CpuBackend(NumpyBackend):
     def nearest(self, block: Array, centres: Array) -> tuple[Array, Array]:
         if host.is_sparse(block):
             return super().nearest(block, centres)
-        labels, squares = np.empty((2, 1, len(block)), block.dtype)
-        group_kernels.nearest(block.dtype)(
-            _unit_stride(block), _unit_stride(centres), labels, squares
-        )
-        return labels[0].astype(np.int32), squares[0]
+        return self._least_squares(block, centres, 1)
+
+    def two_least(self, block: Array, centres: Array) -> tuple[Array, Array, Array]:
+        return self._least_squares(block, centres, 2)
+
+    def _least_squares(self, block: Array, centres: Array, count: int) -> Any:
+        out = np.empty((1 + count, len(block)), block.dtype)
+        group_kernels.nearest(block.dtype)(_unit_stride(block), _unit_stride(centres), out)
+        return out[0].astype(np.int32), *out[1:]
 
     def group_sums(
         self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int

@@ -44,22 +44,25 @@ def distance_tile(
     step = lane_count(zero)
     height, width = out.shape
     rate, less = zero - gamma, zero + offset
+    four = np.empty((left.shape[0], 4), left.dtype)  # in `left`, they would evict each other
     for i in range(0, height, 4):
+        for feature in range(left.shape[0]):
+            store(load(zero, left, feature, i, 4), four, feature, 0, 4)
         for j in range(0, width, step):
             s0 = s1 = s2 = s3 = zero
             # A loop each: with the test inside, LLVM computes both sums.
             for feature in range(left.shape[0] if absolute else 0):
                 y = load(zero, right, feature, j, step)
-                s0 = formula.add_absolute(s0, y - entry(left, feature, i))
-                s1 = formula.add_absolute(s1, y - entry(left, feature, i + 1))
-                s2 = formula.add_absolute(s2, y - entry(left, feature, i + 2))
-                s3 = formula.add_absolute(s3, y - entry(left, feature, i + 3))
+                s0 = formula.add_absolute(s0, y - entry(four, feature, 0))
+                s1 = formula.add_absolute(s1, y - entry(four, feature, 1))
+                s2 = formula.add_absolute(s2, y - entry(four, feature, 2))
+                s3 = formula.add_absolute(s3, y - entry(four, feature, 3))
             for feature in range(0 if absolute else left.shape[0]):
                 y = load(zero, right, feature, j, step)
-                s0 = formula.add_square(s0, y - entry(left, feature, i))
-                s1 = formula.add_square(s1, y - entry(left, feature, i + 1))
-                s2 = formula.add_square(s2, y - entry(left, feature, i + 2))
-                s3 = formula.add_square(s3, y - entry(left, feature, i + 3))
+                s0 = formula.add_square(s0, y - entry(four, feature, 0))
+                s1 = formula.add_square(s1, y - entry(four, feature, 1))
+                s2 = formula.add_square(s2, y - entry(four, feature, 2))
+                s3 = formula.add_square(s3, y - entry(four, feature, 3))
             if decays:
                 s0, s1 = formula.decay(s0, rate, less), formula.decay(s1, rate, less)
                 s2, s3 = formula.decay(s2, rate, less), formula.decay(s3, rate, less)
@@ -200,3 +203,36 @@ def add_products(
                 add_to(s3, row_total, i3, c, i3 > i2)
                 add_to(s4, row_total, i4, c, i4 > i3)
                 add_to(s5, row_total, i5, c, i5 > i4)
+
+
+@kernel("in2 in2 out2:f8")
+def thin_inner(tall: Array, vectors: Array, total: Array) -> None:
+    """total += tall.T @ vectors, with no repacking. The vectors come in whole multiples."""
+    zero = zeros(tall, BLOCK_BYTES)
+    step, (height, width), count = lane_count(zero), tall.shape, vectors.shape[1]
+    last, part = height - 1, np.zeros((width, count), tall.dtype)
+    for i in range(0, height, 8):
+        i1, i2, i3, i4 = min(i + 1, last), min(i + 2, last), min(i + 3, last), min(i + 4, last)
+        i5, i6, i7, lanes = (
+            min(i + 5, last),
+            min(i + 6, last),
+            min(i + 7, last),
+            (height - i) * step,
+        )
+        for c in range(0, count, step):
+            v0, v1 = load(zero, vectors, i, c, step), load(zero, vectors, i1, c, lanes - step)
+            v2 = load(zero, vectors, i2, c, lanes - 2 * step)
+            v3 = load(zero, vectors, i3, c, lanes - 3 * step)
+            v4 = load(zero, vectors, i4, c, lanes - 4 * step)
+            v5 = load(zero, vectors, i5, c, lanes - 5 * step)
+            v6 = load(zero, vectors, i6, c, lanes - 6 * step)
+            v7 = load(zero, vectors, i7, c, lanes - 7 * step)
+            for j in range(width):
+                w = v0 * entry(tall, i, j) + v1 * entry(tall, i1, j) + v2 * entry(tall, i2, j)
+                w = w + v3 * entry(tall, i3, j) + v4 * entry(tall, i4, j) + v5 * entry(tall, i5, j)
+                add_to(w + v6 * entry(tall, i6, j) + v7 * entry(tall, i7, j), part, j, c, True)
+        if i % 512 == 504 or i + 8 >= height:
+            sums, terms = row_of(total, 0, total.size), row_of(part, 0, total.size)
+            for j in range(total.size):
+                sums[j] += terms[j]
+                terms[j] = 0

@@ -166,3 +166,17 @@ def fill_triangle(
                 for j in range(end - start):
                     through = step + onward[j]
                     out[j] = through if through < out[j] else out[j]
+
+
+@kernel("in1:f8 in1:i4 in1:i8 in2 out2:f8")
+def paths_over(lengths: Array, ends: Array, starts: Array, known: Array, out: Array) -> None:
+    """For each point, the least over its edges of the length plus the end's `known` row."""
+    size = out.shape[1]
+    for i in range(out.shape[0]):
+        best = row_of(out, i, size)
+        best[:] = math.inf
+        for edge in range(starts[i], starts[i + 1]):
+            row, length = row_of(known, ends[edge], size), lengths[edge]
+            for j in range(size):
+                through = length + row[j]
+                best[j] = through if through < best[j] else best[j]

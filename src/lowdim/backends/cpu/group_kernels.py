@@ -6,6 +6,7 @@ Their portable twins in `Backend` state what each computes.
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from lowdim.backends.cpu.gram_kernels import ROW_BYTES, formula, mirror
 from lowdim.backends.cpu.jit import kernel
@@ -25,21 +26,28 @@ from lowdim.backends.precision import Array
 _PANEL_BYTES = 24_000
 
 
-@kernel("in2 in2 out2 out2")
-def nearest(block: Array, centres: Array, labels: Array, squares: Array) -> None:
-    """One row in each lane, against four centres at a time. The labels are whole floats."""
+@register_jitable(inline="always")
+def _larger(left: Array, right: Array) -> Array:
+    return if_less(left, right, right, left)
+
+
+@kernel("in2 in2 out2")
+def nearest(block: Array, centres: Array, out: Array) -> None:
+    """One row in each lane, against four centres at a time.
+
+    `out` gets the labels as whole floats, the least squares and, if it has room, the second least.
+    """
     zero = zeros(block, ROW_BYTES)
     step, (height, width), last = lane_count(zero), block.shape, centres.shape[0] - 1
     rows = step * max(1, min(16, _PANEL_BYTES // (ROW_BYTES * width)))
-    ahead = -(
-        -step // (last // 4 + 1)
-    )  # spreads the reading of the next panel over this one's work
+    # Spreads the reading of the next panel over this one's work.
+    ahead, has_second = -(-step // (last // 4 + 1)), out.shape[0] > 2
     panel = np.zeros((width, rows), block.dtype)
     for start in range(0, height, rows):
         count = min(rows, height - start)
         mirror(block[start : start + count], panel)
         for i in range(0, count, step):
-            best, label = zero + math.inf, zero
+            best, second, label = zero + math.inf, zero + math.inf, zero
             for c in range(0, last + 1, 4):
                 c1, c2, c3 = min(c + 1, last), min(c + 2, last), min(c + 3, last)
                 s0 = s1 = s2 = s3 = zero
@@ -57,12 +65,21 @@ def nearest(block: Array, centres: Array, labels: Array, squares: Array) -> None
                     s1 = formula.add_square(s1, x - entry(centres, c1, feature))
                     s2 = formula.add_square(s2, x - entry(centres, c2, feature))
                     s3 = formula.add_square(s3, x - entry(centres, c3, feature))
+                if has_second:  # centres past the last repeat it
+                    s1 = s1 if c1 > c else zero + math.inf
+                    s3 = s3 if c3 > c2 else zero + math.inf
+                    low, high = at_most(s0, s1), at_most(s2, s3)
+                    inner = at_most(_larger(s0, s1), _larger(s2, s3))
+                    inner, low = at_most(inner, _larger(low, high)), at_most(low, high)
+                    second = at_most(at_most(second, inner), _larger(best, low))
                 label, best = if_less(s0, best, zero + c, label), at_most(best, s0)
                 label, best = if_less(s1, best, zero + c1, label), at_most(best, s1)
                 label, best = if_less(s2, best, zero + c2, label), at_most(best, s2)
                 label, best = if_less(s3, best, zero + c3, label), at_most(best, s3)
-            store(label, labels, 0, start + i, count - i)
-            store(best, squares, 0, start + i, count - i)
+            store(label, out, 0, start + i, count - i)
+            store(best, out, 1, start + i, count - i)
+            if has_second:
+                store(second, out, 2, start + i, count - i)
 
 
 @kernel("in2 in1:i4 in2:f8 in1:f8 out2:f8")

@@ -1,5 +1,6 @@
 """Compiling kernels: on first use, once for each precision, cached on disk where that can be."""
 
+import zlib
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
@@ -33,7 +34,7 @@ def kernel(signature: str, *, reorder: bool = False) -> Callable[[Any], Callable
             arguments = tuple(_argument_type(word, real) for word in signature.split())
             # A cache file each, since processes that add to a shared index can mix up its entries.
             twin = FunctionType(function.__code__, function.__globals__)
-            twin.__qualname__ = f"{function.__name__}_{dtype}"
+            twin.__qualname__ = f"{function.__name__}_{dtype}_{zlib.crc32(signature.encode()):x}"
             options = {
                 "nogil": True,
                 "error_model": "numpy",

@@ -58,7 +58,11 @@ class NumpyBackend(Backend):
         return np.sqrt(np.einsum("ij,ij->j", array, array))
 
     def row_squares(self, array: Array) -> Array:
-        return (array * array).sum(axis=1) if host.is_sparse(array) else np.vecdot(array, array)
+        if host.is_sparse(array):
+            return host.sparse_row_squares(array)
+        return (
+            np.vecdot(array, array) if array.shape[1] > 32 else np.einsum("ij,ij->i", array, array)
+        )
 
     def at_least(self, values: Array, bound: float) -> Array:
         return np.maximum(values, bound)
@@ -96,27 +100,35 @@ class NumpyBackend(Backend):
         work_per_row: int,
     ) -> None:
         rows = max(256, _PIECE_WORK // max(work_per_row, 1))
+        if height <= rows:
+            collect(work(slice(0, height)))
+            return
+        rows = -(-height // (2 * -(-height // (2 * rows))))  # an even number of equal pieces
         pieces = [slice(start, start + rows) for start in range(0, height, rows)]
         self.map(work, pieces, collect, min(len(pieces), 2 * self.thread_count()))
 
     def matmul(self, tall: Array, small: Array) -> Array:
         small = np.ascontiguousarray(small)
-        if len(tall) * small.size <= _PIECE_WORK:
-            return tall @ small
-        out = np.empty((len(tall), small.shape[1]), tall.dtype)
+        out = np.empty((len(tall), small.shape[1]), np.result_type(tall, small))
         self._by_pieces(
-            lambda rows: np.matmul(tall[rows], small, out=out[rows]), id, len(tall), small.size
+            lambda rows: self._product(tall[rows], small, out[rows]), id, len(tall), small.size
         )
         return out
 
+    def _product(self, tall: Array, small: Array, out: Array) -> None:
+        np.matmul(tall, small, out=out)
+
     def inner(self, left: Array, right: Array) -> Array:
         if left.size * right.shape[1] <= _PIECE_WORK:
-            return left.T @ right
+            return self._inner(left, right).astype(left.dtype, copy=False)
         total = np.zeros((left.shape[1], right.shape[1]))
         self._by_pieces(
-            lambda rows: left[rows].T @ right[rows], total.__iadd__, len(left), total.size
+            lambda rows: self._inner(left[rows], right[rows]), total.__iadd__, len(left), total.size
         )
         return total.astype(left.dtype, copy=False)
+
+    def _inner(self, left: Array, right: Array) -> Array:
+        return left.T @ right
 
     def eigh(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
         size = len(matrix)
@@ -152,8 +164,11 @@ class NumpyBackend(Backend):
                 np.matmul(left, right.T, out=out)
 
     def scatter(self, block: Array, other: Array | None = None) -> Array:
-        if other is not None or block.size * block.shape[1] < 100 * _PIECE_WORK:
-            return super().scatter(block, other)
+        if other is not None:
+            with np.errstate(all="ignore"):
+                return self._inner(block, other)
+        if block.size * block.shape[1] < 100 * _PIECE_WORK:
+            return super().scatter(block)
         with threads.blas_threads():
             return super().scatter(block)
 
@@ -165,9 +180,23 @@ class NumpyBackend(Backend):
     def squared_distances(self, block: Array, centres: Array, transposed: bool = False) -> Array:
         if not host.is_sparse(block):
             return super().squared_distances(block, centres, transposed)
-        squares = self.sparse_product(block, -2 * centres.T) + self.row_squares(centres)
-        squares = np.maximum(squares + self.row_squares(block)[:, None], 0.0)
-        return squares.T if transposed else squares
+        squares = self._partial_squares(block, centres) + self.row_squares(block)[:, None]
+        return np.maximum(squares.T if transposed else squares, 0.0)
+
+    def _partial_squares(self, block: Array, centres: Array) -> Array:
+        squares = self.sparse_product(block, -2 * centres.T)
+        squares += self.row_squares(centres)
+        return squares
+
+    def nearest(self, block: Array, centres: Array) -> tuple[Array, Array]:
+        if not host.is_sparse(block):
+            return super().nearest(block, centres)
+        labels = (squares := self._partial_squares(block, centres)).argmin(axis=1)
+        least = squares[np.arange(len(labels)), labels] + self.row_squares(block)
+        return labels.astype(np.int32), np.maximum(least, 0.0)
+
+    def _sparse_sums(self, block: Array, labels: Array, weights: Array | None, count: int) -> Array:
+        return host.sparse_group_sums(block, labels, weights, count)
 
     def group_sums(
         self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
@@ -176,5 +205,5 @@ class NumpyBackend(Backend):
             return super().group_sums(block, labels, origins, weights, count)
         totals = np.bincount(labels, weights, count)[:, None]
         return np.hstack(
-            [host.sparse_group_sums(block, labels, weights, count) - totals * origins, totals]
+            [self._sparse_sums(block, labels, weights, count) - totals * origins, totals]
         )

@@ -46,13 +46,16 @@ def condensed_tile(condensed: Array, size: int, top: int, left: int, out: Array)
             target[j] = run[j]
 
 
-@kernel("in2 in1:f8 out2")
-def shift(block: Array, origin: Array, out: Array) -> None:
+def _shift(block: Array, origin: Array, out: Array) -> None:
     start = row_of(origin, 0, origin.size)
     for i in range(block.shape[0]):
         row, shifted = row_of(block, i, block.shape[1]), row_of(out, i, block.shape[1])
         for j in range(row.size):
             shifted[j] = row[j] - start[j]
+
+
+shift = kernel("in2 in1:f8 out2")(_shift)
+widening_shift = kernel("in2:f4 in1:f8 out2")(_shift)
 
 
 @kernel("in2 in1:f8 out1:f8")
@@ -87,3 +90,22 @@ def column_moments(block: Array, out: Array) -> None:
         for j in range(width):
             gap = row[j] - origin[j] - offset[j]
             squares[j] += 0.0 if math.isnan(row[j]) else gap * gap
+
+
+@kernel("in2 in2:f8 bool out2")
+def rescale(block: Array, terms: Array, fills: bool, out: Array) -> bool:
+    width, is_finite = block.shape[1], True
+    origin, factor, offset = (
+        row_of(terms, 0, width),
+        row_of(terms, 1, width),
+        row_of(terms, 2, width),
+    )
+    filling = row_of(terms, 3, width)
+    for i in range(block.shape[0]):
+        row, target = row_of(block, i, width), row_of(out, i, width)
+        for j in range(width):
+            filled = filling[j]
+            value = filled if fills & math.isnan(row[j]) else row[j]
+            target[j] = (value - origin[j]) * factor[j] + offset[j]
+            is_finite &= math.isfinite(target[j])
+    return is_finite

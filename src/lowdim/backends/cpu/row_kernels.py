@@ -16,6 +16,7 @@ from lowdim.backends.precision import Array
 
 #: Beyond these, BLAS is faster.
 WIDEST_SCATTER = 32
+WIDEST_PRODUCT = 1500
 MOST_VECTORS = 32
 
 _VECTOR_BYTES = 64

@@ -52,3 +52,13 @@ def distance_tile(
                 a += from_left
                 b += from_right
             out[i, j] = total
+
+
+@kernel("in1 in1:i4 in1:i8 in1:i4 in1:f8 out2:f8")
+def group_sums(
+    values: Array, columns: Array, starts: Array, labels: Array, weights: Array, out: Array
+) -> None:
+    for i in range(labels.size):
+        weight = weights[i] if weights.size else 1.0
+        for k in range(starts[i], starts[i + 1]):
+            out[labels[i], columns[k]] += weight * values[k]

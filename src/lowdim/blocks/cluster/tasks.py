@@ -69,10 +69,10 @@ class Order:
             def on_view(job: Job, rows: Rows) -> Any:
                 return work(job, self.view(job, rows) if self.view else rows, *arguments)
 
-            with CPU.parallel(cores // at_once), REUSING_MEMORY:
-                return finish(job, rows, on_view)
+            return finish(job, rows, on_view)
 
-        return self.placement.run(rows, attempt)
+        with CPU.parallel(cores // at_once), REUSING_MEMORY:
+            return self.placement.run(rows, attempt)
 
     def rows(self, chunk: Array, start: int) -> Rows:
         return replace(as_rows(chunk, self.name, min_columns=0), skipped=start)

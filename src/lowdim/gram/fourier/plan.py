@@ -5,6 +5,7 @@ The factors come from trials, in which each source of error alone stayed under a
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lowdim.backends import nufft
 from lowdim.gram.fourier.box import Box, reach_of
@@ -46,7 +47,7 @@ class FourierPlan:
     def is_finest(self) -> bool:
         return self.goal * self.per_norm < _LEAST_KERNEL_ERROR
 
-    @property
+    @cached_property
     def box(self) -> Box:
         return Box.of(self.occupancy, self.gamma, _kernel_error(self.goal, self.per_row))
 
@@ -64,7 +65,7 @@ class FourierPlan:
     def scores_error(self) -> float:
         return 0.2 * self.goal * self.per_norm**0.5
 
-    @property
+    @cached_property
     def grid(self) -> tuple[int, ...]:
         """The density must sum products of two kernels, whose spectrum is sqrt(2) times as wide.
 
@@ -79,7 +80,7 @@ class FourierPlan:
         ]
         return tuple(nufft.fast_length(n) if LARGEST_TABLE < n < 2**31 else n for n in sizes)
 
-    @property
+    @cached_property
     def feature_counts(self) -> list[float]:
         """About as many as each axis will have."""
         box, counts = self.box, []

@@ -16,17 +16,20 @@ _MOST_GATES = 500
 _TASK_NODES = 2_000_000
 
 
-def all_pairs(job: Job, graph: Array, dtype: Precision) -> tuple[Array, Array]:
-    """The condensed distances, and the order of the nodes in them.
+def order_by_cells(graph: Array) -> tuple[Array, list[int]]:
+    """An order of the nodes: the gates, then each cell. Also where each of those ends."""
+    near = graphs.local_order(graph)
+    cells = graphs.find_cells(graphs.reordered(graph, near), int(4 * len(near) ** 0.5), _MOST_GATES)
+    return near[np.argsort(cells, kind="stable")], np.cumsum(np.bincount(cells + 1)).tolist()
+
+
+def all_pairs(job: Job, graph: Array, bounds: list[int], dtype: Precision) -> Array:
+    """The condensed distances in a graph that is in the order of its cells.
 
     Only the gates between cells take Dijkstra's algorithm. The other rows are minima over theirs.
     """
     size = graph.shape[0]
-    near = graphs.local_order(graph)
-    cells = graphs.find_cells(graphs.reordered(graph, near), int(4 * size**0.5), _MOST_GATES)
-    order = near[np.argsort(cells, kind="stable")]
-    graph, condensed = graphs.reordered(graph, order), np.empty(size * (size - 1) // 2, dtype)
-    bounds = np.cumsum(np.bincount(cells + 1)).tolist()
+    condensed = np.empty(size * (size - 1) // 2, dtype)
     longest = min(max(1, _TASK_NODES // size), 32)
 
     def fill(task: tuple[slice, slice]) -> None:
@@ -39,7 +42,7 @@ def all_pairs(job: Job, graph: Array, dtype: Precision) -> tuple[Array, Array]:
         for rows in spans(stop - start, 2 * longest)
     ]
     job.map("paths", fill, tasks)
-    return condensed, order
+    return condensed
 
 
 def paths_from(job: Job, graph: Array, edges: Array, dtype: Precision) -> Array:
@@ -60,6 +63,14 @@ def paths_of_nodes(job: Job, graph: Array, nodes: Array, dtype: Precision) -> Ar
     shape = len(nodes), graph.shape[0]
     edges = graphs.from_edges(np.arange(len(nodes)), nodes, np.zeros(len(nodes)), shape)
     return paths_from(job, graph, edges, dtype)
+
+
+def paths_over(job: Job, edges: Array, known: Array) -> Array:
+    """`paths_from`, given the distances between all nodes."""
+    out = np.empty((edges.shape[0], len(known)))
+    blocks = spans(len(out), -(-len(out) // (2 * job.backend.thread_count())))
+    job.map("paths", lambda span: graphs.paths_over(edges[span], known, out[span]), blocks)
+    return out
 
 
 def paths_through(edges: Array, table: Array) -> Array:

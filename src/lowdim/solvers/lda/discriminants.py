@@ -10,6 +10,9 @@ from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.lda.within import Within
 from lowdim.solvers.signs import signs
 
+# In deviations within the classes.
+_MILD_SEPARATION = 8
+
 
 @dataclass(frozen=True)
 class Discriminants:
@@ -44,29 +47,41 @@ class Discriminants:
     def evidence(self, job: Job, rows: Rows, form: str) -> Array:
         """Each class's "decision" value, "log" probability or "probability"; or the "best"."""
         backend, xp, count = job.backend, job.backend.xp, self.means.shape[0]
+        is_odds = form == "decision" and count == 2
+        # With classes far apart, only a second step in float64 keeps the gaps among the near ones.
+        is_direct = backend.peak(self.means) < _MILD_SEPARATION
         centred, quiet = self._centred(rows), job.quiet()
-        scalings, intercepts = self.scalings, self.intercepts
+        vectors = self.coefficients if is_direct else self.scalings
+        dtype = centred.dtype if is_direct else "float64"
+        intercepts = backend.cast(self.intercepts, dtype)
+        checked = backend.finiteness(self.centre)  # true: the product refuses bad rows itself
 
         def fill(span: slice, out: Array) -> Array:
-            scores = replace(centred, rows=rows.part(span)).times(quiet, scalings)
-            values = scores @ self.means.T + intercepts
+            values = replace(centred, rows=rows.part(span)).times(quiet, vectors, dtype)
+            values = values if is_direct else values @ self.means.T
             if form == "best":
+                values += intercepts
                 out[:, 0] = backend.cast(xp.argmax(values, axis=1), "int32")
-                return backend.finiteness(scores)
-            if form == "decision":
-                values = values[:, 1:] - values[:, :1] if count == 2 else values
-            else:
-                values -= xp.max(values, axis=1, keepdims=True)
-                values -= xp.log(xp.sum(xp.exp(values), axis=1, keepdims=True))
+                return checked
+            values = backend.transposed(values)  # sums over a few classes are slow along rows
+            values += intercepts[:, None]
+            if is_odds:
+                values = values[1:, :] - values[:1, :]
+            elif form != "decision":
+                values -= xp.max(values, axis=0)
+                shares = xp.exp(values)
+                totals = xp.sum(shares, axis=0)
+                values = shares / totals if form == "probability" else values - xp.log(totals)
+            values = backend.narrow(values, rows.dtype)
+            if form == "log":
                 values = xp.where(values > -EPS[rows.dtype] / 2, 0.0, values)  # as 1 is rounded
-            out[...] = backend.narrow(
-                xp.exp(values) if form == "probability" else values, rows.dtype
-            )
-            return backend.finiteness(scores)
+            backend.mirror_tile(values, out)
+            return checked
 
-        width = 1 if form == "best" or (form == "decision" and count == 2) else count
-        dtype = "int32" if form == "best" else rows.dtype
-        return fill_rows(job, rows, fill, width, dtype, row_bytes=40 * count)
+        width = 1 if form == "best" or is_odds else count
+        return fill_rows(
+            job, rows, fill, width, "int32" if form == "best" else rows.dtype, row_bytes=24 * count
+        )
 
 
 def find_discriminants(

@@ -4,6 +4,7 @@ from lowdim.solvers.pca import by_operator, by_scatter
 from lowdim.solvers.pca.axes import Axes
 from lowdim.solvers.pca.by_factor import extend
 from lowdim.solvers.pca.problem import Problem
+from lowdim.solvers.pca.resolution import is_worth_iterating
 
 __all__ = ["Axes", "Problem", "extend", "solve"]
 
@@ -26,6 +27,7 @@ def _prefers_operator(problem: Problem) -> bool:
     if 1.2 * by_scatter.memory(short) > problem.job.budget:
         return True
     width, entries = count + 8, rows.count * rows.entries_per_row
-    product = entries * (50 * width if rows.stays_sparse else 4 * max(width, 24))
+    product = entries * (50 * width if rows.stays_sparse else 4 * max(width, 32))
     iteration = product + 150 * short * width**2 + 8 * (5 * width) ** 3
-    return _TYPICAL_PASSES * iteration < long * short**2 + 6 * short**3
+    solving = 2000 + 60 * count if is_worth_iterating(short, count) else 6 * short
+    return _TYPICAL_PASSES * iteration < (long + solving) * short**2

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lowdim.backends import Array
+from lowdim.backends.precision import SAFE_RANGE
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.watch import watching
@@ -12,11 +13,15 @@ from lowdim.solvers.moments import (
     Scatter,
     check_magnitudes,
     root_of,
+    scatter_of,
     summarise,
 )
 from lowdim.solvers.pca.axes import Axes
 from lowdim.solvers.pca.problem import Problem
 from lowdim.solvers.pca.resolution import eigenpairs_of_root, try_scatter
+
+# Of rounding, from the correlations to their smallest eigenvalue.
+_MOST_GROWTH = 1e5
 
 
 def extend(problem: Problem, earlier: Scatter | Factor | None) -> Axes:
@@ -33,6 +38,9 @@ def extend(problem: Problem, earlier: Scatter | Factor | None) -> Axes:
 
 
 def _factor(job: Job, rows: Rows, weights: Array | None) -> Factor:
+    if rows.count >= 4 * rows.width and (quick := _factor_of_scatter(job, rows, weights)):
+        return quick
+
     def of_block(span: slice) -> Factor:
         factor, is_finite = Factor.of(rows, span, weights)
         require(is_finite, span)
@@ -41,6 +49,22 @@ def _factor(job: Job, rows: Rows, weights: Array | None) -> Factor:
     blocks = job.blocks(rows.count, 32 * rows.width, 8 * rows.width)
     with watching(job.backend, rows.refuse_overflow) as require:
         return summarise(job, "factoring", of_block, blocks)
+
+
+def _factor_of_scatter(job: Job, rows: Rows, weights: Array | None) -> Factor | None:
+    """Several times as fast as QR, and as good unless the columns are nearly dependent."""
+    backend, scatter = job.backend, scatter_of(job, rows, weights, "float64")
+    xp, matrix = backend.xp, scatter.matrix()
+    lengths = xp.sqrt(xp.linalg.diagonal(matrix))
+    low, high = SAFE_RANGE["float64"]
+    if not xp.all((lengths > low) & (lengths < high)):
+        return None
+    lower = backend.cholesky(matrix / lengths / lengths[:, None])
+    if lower is None:
+        return None
+    with np.errstate(all="ignore"):
+        growth = float(xp.sum(backend.triangular_inverse(lower) ** 2))
+    return Factor(scatter.mean, lower.T * lengths) if growth < _MOST_GROWTH else None
 
 
 def axes_of_factor(problem: Problem, factor: Factor, passes: int) -> Axes:

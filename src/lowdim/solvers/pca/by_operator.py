@@ -1,7 +1,7 @@
 """A few axes of a sparse or a large square table, from products with it alone."""
 
 from lowdim.solvers.centred_rows import CentredRows, ScatterOperator
-from lowdim.solvers.davidson import BlockShape, davidson
+from lowdim.solvers.davidson import BlockShape, davidson, narrow_width
 from lowdim.solvers.moments import column_moments
 from lowdim.solvers.pca.axes import Axes
 from lowdim.solvers.pca.problem import Problem
@@ -22,7 +22,8 @@ def solve(problem: Problem) -> Axes:
         job = problem.reserve(needed, f"PCA with {count:,} components").job
         centred = CentredRows(rows, moments.mean.value, dtype, problem.weights)
         operator = ScatterOperator(job, centred, by_rows, total)
-        found = davidson(operator, count, problem.tol, shape, problem.rng)
+        narrow = 0 if rows.is_spread else narrow_width(count) if rows.stays_sparse else 16
+        found = davidson(operator, count, problem.tol, shape, problem.rng, narrow=narrow)
         passes += found.passes
         values = backend.xp.where(found.values > found.zero_level, found.values, 0.0)
         has_more = found.rank == count < size

@@ -43,7 +43,12 @@ def solve(problem: Problem) -> Axes:
     problem.reserve(memory(side), f"PCA through a {side:,} x {side:,} matrix")
     # The blocks are gone by the time of that peak, so they may use half of it.
     problem = problem.reserve(memory(side) / 2, "PCA")
-    dtype = rows.dtype if rows.count * rows.width * side > SMALL_WORK else "float64"
+    # float32 resolves the last axes only of a spectrum that is all but flat.
+    wants_last = problem.wanted == "mle" or (
+        isinstance(problem.wanted, int) and problem.wanted > max(0.9 * side, 16)
+    )
+    is_small = rows.count * rows.width * side <= SMALL_WORK
+    dtype = "float64" if is_small or wants_last else rows.dtype
     return (_wide if problem.is_by_rows else _tall)(problem, dtype)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lowdim.backends import Array, Backend, backend_of
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, map_rows
+from lowdim.blocks.rows import Rows, fill_rows, map_rows
 from lowdim.solvers.centred_rows import CentredRows
 
 
@@ -37,14 +37,13 @@ class LinearModel:
     def reconstruct(self, job: Job, scores: Rows, whiten: bool) -> Array:
         backend, dtype = self.backend, scores.dtype
         axes = self.directions * backend.xp.sqrt(self.variances) if whiten else self.directions
-        axes, mean = backend.cast(axes.T, dtype), backend.cast(self.mean, dtype)
+        axes, zeros = backend.copy(backend.cast(axes.T, dtype)), 0 * self.mean
+        terms = backend.xp.stack([zeros, zeros + 1, self.mean, zeros])
 
-        def compute(span: slice) -> Array:
-            block = scores.block(span) @ axes
-            block += mean
-            return block
+        def fill(span: slice, out: Array) -> Array:
+            return backend.rescale(backend.matmul(scores.block(span), axes), terms, False, out)
 
-        return map_rows(job, scores, compute, self.mean.shape[0])
+        return fill_rows(job, scores, fill, self.mean.shape[0], dtype)
 
     def _squared_distances(self, job: Job, rows: Rows, within: Array, across: float) -> Array:
         """sum(within * scores^2) + across * |row - its projection|^2, for each row."""

@@ -61,10 +61,10 @@ class Codebook:
             refuse_zero_rows(rows)
         rows.refuse_overflow(span)
 
-    def _centres(self, rows: Rows) -> Array:
+    def centres(self, rows: Rows) -> Array:
         return rows.backend.copy(rows.backend.narrow(self.prototypes, self._dtype(rows)))
 
-    def _blocks(self, job: Job, rows: Rows) -> list[slice]:
+    def blocks(self, job: Job, rows: Rows) -> list[slice]:
         tiles = 32 * self.count if job.backend.is_asynchronous or rows.stays_sparse else 0
         entries = rows.width if self.unit_rows else rows.entries_per_row
         at_least = int(8 * self.count * rows.width / entries)
@@ -72,7 +72,7 @@ class Codebook:
 
     def sums(self, job: Job, rows: Rows, weights: Array | None) -> Sum:
         """For each prototype: its rows' sum about `origin`; their weight; the inertia, once."""
-        backend, centres = job.backend, self._centres(rows)
+        backend, centres = job.backend, self.centres(rows)
 
         def of_block(span: slice) -> Sum:
             block, shares = self.block(rows, span), None if weights is None else weights[span]
@@ -86,14 +86,14 @@ class Codebook:
             return Sum(total)
 
         found = summarise(
-            job.quiet(), "", of_block, self._blocks(job, rows), 32 * self.count * rows.width
+            job.quiet(), "", of_block, self.blocks(job, rows), 32 * self.count * rows.width
         )
         if not backend.all_finite(found.total):
             self.refuse(rows)
         return found
 
     def farthest(self, job: Job, rows: Rows, weights: Array | None, count: int) -> Farthest:
-        backend, centres = job.backend, self._centres(rows)
+        backend, centres = job.backend, self.centres(rows)
 
         def of_block(span: slice) -> Farthest:
             labels, squares = map(backend.to_host, backend.nearest(self.block(rows, span), centres))
@@ -106,7 +106,7 @@ class Codebook:
                 count, squares[top], np.column_stack([labels[top], shares[top], entries])
             )
 
-        return summarise(job.quiet(), "", of_block, self._blocks(job, rows))
+        return summarise(job.quiet(), "", of_block, self.blocks(job, rows))
 
     def _for_each(
         self,
@@ -117,7 +117,7 @@ class Codebook:
         dtype: str,
     ) -> Array:
         """`compute` takes a block and the centres. It returns a result, and what must be finite."""
-        backend, centres = job.backend, self._centres(rows)
+        backend, centres = job.backend, self.centres(rows)
 
         def fill(span: slice, out: Array) -> Array:
             result, checked = compute(self.block(rows, span), centres)

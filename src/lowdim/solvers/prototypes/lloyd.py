@@ -9,6 +9,7 @@ from lowdim.backends import Array, move
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.prototypes.codebook import Codebook
+from lowdim.solvers.prototypes.margins import Margins
 
 
 def sums_of(job: Job, rows: Rows, codebook: Codebook, weights: Array | None) -> Array:
@@ -29,9 +30,14 @@ def step(
     codebook: Codebook,
     weights: Array | None = None,
     smooth: Callable[[Array], Array] | None = None,
+    known: Array | None = None,
 ) -> Codebook:
-    """Each prototype goes to the mean of its rows, or with `smooth` of its neighbours' too."""
-    backend, sums = job.backend, sums_of(job, rows, codebook, weights)[:, :-1]
+    """Each prototype goes to the mean of its rows, or with `smooth` of its neighbours' too.
+
+    If the sums are `known`, it takes no pass.
+    """
+    backend = job.backend
+    sums = sums_of(job, rows, codebook, weights)[:, :-1] if known is None else known
     if smooth:
         sums = smooth(sums)
     elif empty := int(backend.xp.count_nonzero(sums[:, -1] == 0)):
@@ -73,10 +79,14 @@ def lloyd(
 ) -> Clustering:
     """Until the squared shifts of the centres add up to `least_shift` or less."""
     xp, iterations = job.backend.xp, 0
+    margins = Margins(job, rows) if weights is None and Margins.suit(job, rows, codebook) else None
     for _ in job.steps("k-means", most):
-        before, codebook = codebook, step(job, rows, codebook, weights)
+        known = margins.sums(codebook) if margins else None
+        before, codebook = codebook, step(job, rows, codebook, weights, known=known)
         iterations += 1
         if float(xp.sum((codebook.prototypes - before.prototypes) ** 2)) <= least_shift:
             break
+    if margins and margins.is_active:  # sums that rows have entered and left keep their rounding
+        codebook = step(job, rows, before)
     sums = sums_of(job, rows, codebook, weights)
     return Clustering(codebook, float(sums[0, -1]), iterations, int(xp.count_nonzero(sums[:, -2])))

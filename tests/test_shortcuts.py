@@ -1,0 +1,118 @@
+"""Faster ways that are taken only where they give the plain way's answer."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import oracles
+import pytest
+from oracles import assert_close
+from scipy.spatial.distance import cdist
+from sklearn import cluster, manifold
+
+import lowdim
+from lowdim.backends import CPU
+from lowdim.blocks.job import Job
+from lowdim.solvers.leading import leading_spectrum
+from lowdim.solvers.narrow import NarrowLanczos
+from lowdim.solvers.operators import Congruence
+from lowdim.solvers.prototypes.margins import Margins
+
+pytestmark = pytest.mark.host_only
+
+
+def with_spectrum(rng, values):
+    vectors = np.linalg.qr(rng.standard_normal((len(values),) * 2))[0]
+    return Congruence(CPU, (vectors * values) @ vectors.T, None, 2e-16, 0.0)
+
+
+@pytest.mark.parametrize("spread", [0, 1e-11, 1e-8, 1e-6, 1e-4])
+@pytest.mark.parametrize("copies", [1, 3, 4, 5, 9])
+def test_narrow_blocks_miss_no_copy_of_an_eigenvalue(rng, copies, spread):
+    values = 1 / np.arange(1.0, 401)
+    values[2 : 2 + copies] = values[2] * (1 - spread * np.arange(copies))
+    operator = with_spectrum(rng, values)
+    assert_close(
+        leading_spectrum(Job.start(CPU), operator, 14, 1e-8, rng, 4).values, values[:14], 1e-9
+    )
+    if copies < 4:
+        assert NarrowLanczos(operator, 14, 1e-8, 4, 400).solve(rng, 200) is not None
+
+
+def test_narrow_blocks_keep_the_most_negative_value_through_restarts(rng):
+    values = np.r_[np.linspace(1, 0, 399), -3.0]
+    lanczos = NarrowLanczos(with_spectrum(rng, values), 5, 1e-8, 4, 400)
+    found = lanczos.solve(rng, 500)
+    assert found.passes * 4 > 2 * lanczos.space.capacity
+    assert_close([*found.values, found.lowest], [*values[:5], -3], 1e-8)
+
+
+@pytest.mark.parametrize("count", [3, 20])
+def test_a_few_axes_of_a_large_scatter_matrix(rng, count):
+    X = rng.standard_normal((1000, 800)) * np.geomspace(1, 0.1, 800)
+    model, (variances, axes) = lowdim.PCA(count).fit(X), oracles.principal_axes(X, count)
+    assert_close(model.explained_variance_, variances, 1e-12)
+    assert_close(model.components_, axes, 1e-6)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "integers"])
+def test_margins_leave_the_clusters_as_they_are(rng, layout, monkeypatch):
+    X = (
+        rng.standard_normal((20_000, 20))
+        + 2 * rng.standard_normal((7, 20))[rng.integers(7, size=20_000)]
+    )
+    X = {"C": X, "F": np.asfortranarray(X), "integers": (1000 * X).astype(int)}[layout]
+    measured, measure = [], Margins._measure
+    monkeypatch.setattr(
+        Margins,
+        "_measure",
+        lambda self, *given: measured.append(len(given[0])) or measure(self, *given),
+    )
+    ours = lowdim.KMeans(12, init=X[:12], tol=0).fit(X)
+    theirs = cluster.KMeans(12, init=X[:12], n_init=1, tol=0).fit(X)
+    assert np.array_equal(ours.labels_, theirs.labels_)
+    assert_close(ours.cluster_centers_, theirs.cluster_centers_, 1e-13)
+    assert len(X) < sum(measured) < ours.n_iter_ * len(X) / 2
+
+
+def test_isomap_gives_one_answer_with_its_distances_held_or_not(rng, monkeypatch, dtype):
+    X = lowdim.datasets.swiss_roll(700, random_state=0, dtype=dtype)[0]
+    exact = manifold.Isomap(n_neighbors=9).fit(X[:600].astype(float)).transform(X[600:])
+    model = lowdim.Isomap(n_neighbors=9).fit(X[:600])
+    assert_close(abs(scores := model.transform(X[600:])), abs(exact), 10 * oracles.TOL[dtype])
+    assert len(packed := pickle.dumps(model)) < 600**2
+    assert np.array_equal(pickle.loads(packed).transform(X[600:]), scores)
+    monkeypatch.setattr("lowdim.gram.geodesic_route._MOST_HELD", 0)
+    assert_close(model.fit(X[:600]).transform(X[600:]), scores, oracles.TOL[dtype])
+
+
+@pytest.mark.parametrize("metric", ["braycurtis", "jaccard"])
+def test_ratio_metrics(rng, metric, tmp_path):
+    X = rng.integers(-1, 4, size=(90, 33)) * (rng.random((90, 33)) < 0.5)
+    X[0] = 0
+    exact = cdist(*[X != 0 if metric == "jaccard" else X] * 2, metric)
+    with pytest.warns(UserWarning, match="not Euclidean") if metric != "jaccard" else np.errstate():
+        model = lowdim.ClassicalMDS(60 if metric != "jaccard" else 2, metric=metric).fit(X)
+    assert_close(model.dissimilarity_matrix_, np.nan_to_num(exact), 1e-15)
+    lowdim.save(model, tmp_path / "model")
+    assert_close(lowdim.load(tmp_path / "model").transform(X[1:]), model.embedding_[1:], 1e-7)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is about glibc")
+def test_a_dask_worker_reuses_memory_within_a_task_only():
+    script = """
+import resource, numpy as np
+from lowdim.backends.allocator import REUSING_MEMORY
+def faults():
+    before = resource.getrusage(0).ru_minflt
+    for _ in range(50):
+        np.ones(2**17)
+    return resource.getrusage(0).ru_minflt - before
+with REUSING_MEMORY:
+    within = faults()
+assert 10 * within < faults()
+"""
+    variables = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
