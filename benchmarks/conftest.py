@@ -106,5 +106,5 @@ def pytest_terminal_summary(terminalreporter, config):
     if path := config.getoption("--results"):
         records.add(path, found)
     for each in [] if config.getoption("--tiny") else found.values():
-        if "not_run" not in each:
+        if "not_run" not in each and "contenders" in each:
             terminalreporter.write_line(records.in_a_line(each))

@@ -1,6 +1,7 @@
 """The test suite on CuPy, then the GPU benchmarks, within ten minutes, from a plain checkout.
 
-Usage: python benchmarks/on_gpu.py [FILE]. The results go to FILE, by default gpu-results.txt.
+Usage: python benchmarks/on_gpu.py [FILE]. The results go to FILE, by default gpu-results.txt,
+and the benchmarks' records beside it, as .json.
 """
 
 import os
@@ -53,7 +54,13 @@ def main(results):
     with ThreadPoolExecutor(max(1, min(8, os.cpu_count() // 2))) as pool:
         outcomes += pool.map(lambda job: run_tests(*job), jobs)
     results.write_text("".join(output for _, output in outcomes), "utf-8")
-    benchmarks = ["pytest", "-q", "--benchmark-quiet", "benchmarks/test_gpu.py"]
+    benchmarks = [
+        "pytest",
+        "-q",
+        "--benchmark-quiet",
+        f"--results={results.with_suffix('.json').resolve()}",
+        "benchmarks/test_gpu.py",
+    ]
     outcomes.append(run(benchmarks, BENCHMARKS_END, SCIPY_ARRAY_API="1"))
     results.write_text("".join(output for _, output in outcomes), "utf-8")
     for passed, output in outcomes:

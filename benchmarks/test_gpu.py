@@ -1,21 +1,24 @@
-"""float32 on a GPU, beside plain CuPy and PyTorch on the same card. Memory is not traced here."""
+"""float32 on a GPU, beside plain CuPy and PyTorch on the same card. Memory is CuPy's pool."""
 
 import libraries
+import measures
 import numpy as np
 import pytest
 import sklearn
-from measures import exact_kernel, rbf_residual
+from measures import exact_kernel, kernel_residual
 from sklearn import decomposition
+from timing import pooled
 
 import lowdim
-from lowdim.datasets import swiss_roll
+from lowdim.backends import choice
 
 ROWS = slice(0, 64)
 
 
 @pytest.fixture(autouse=True)
 def cupy():
-    libraries.cupy()
+    if not choice.has_gpu("cuda"):
+        pytest.skip("no GPU")
     cupy = pytest.importorskip("cupy")
     cupy.get_default_memory_pool().free_all_blocks()
     return cupy
@@ -45,15 +48,17 @@ def on_gpu(compare, cupy):
 
         return run
 
-    def run(ours, peers, error, rounds=3):
-        peers = {name: waited_for(peer) for name, peer in peers.items() if peer}
-        return compare(waited_for(ours), peers, error, rounds)
+    def run(work, ours, peers, error, **parts):
+        peers = {
+            name: waited_for(peer) if peer else "not installed" for name, peer in peers.items()
+        }
+        return compare(work, waited_for(ours), peers, error, probe=pooled, **parts)
 
     return run
 
 
 def roll(rows, features=3):
-    return swiss_roll(rows, noise=0.05, n_features=features, dtype="float32", random_state=0)[0]
+    return measures.roll(rows, features, "float32")
 
 
 def plain_rbf(xp, X, Y, gamma):
@@ -74,8 +79,8 @@ def plain_centred(xp, X, gamma):
     return K
 
 
-def test_gpu_centred_gram(on_gpu, cupy, torch):
-    host = roll(50_000)
+def test_gpu_centred_gram(on_gpu, size, cupy, torch):
+    host = roll(size(50_000))
     X = cupy.asarray(host)
     block = exact_kernel(host[ROWS], host)
     exact = block[:, ROWS] - block.mean(axis=1) - block.mean(axis=1)[:, None]
@@ -88,11 +93,16 @@ def test_gpu_centred_gram(on_gpu, cupy, torch):
         "PyTorch": torch and (lambda: plain_centred(torch, torch.from_dlpack(X), 1 / 3)),
         "one write": lambda: cupy.full((len(X), len(X)), 1, "float32"),
     }
-    on_gpu(lambda: lowdim.gram_matrix(X, center=True), peers, error)
+    on_gpu(
+        f"Centred RBF matrix, roll {len(X):,} x 3",
+        lambda: lowdim.gram_matrix(X, center=True),
+        peers,
+        error,
+    )
 
 
-def test_gpu_gram_product(on_gpu, cupy, torch):
-    host, vectors = roll(1_000_000), np.random.default_rng(0).standard_normal((10**6, 8), "float32")
+def test_gpu_gram_product(on_gpu, size, cupy, torch):
+    host, vectors = roll(size(10**6)), measures.normal(size(10**6), 8, "float32", 1)
     X, V = cupy.asarray(host), cupy.asarray(vectors)
     exact = exact_kernel(host[ROWS], host) @ vectors
 
@@ -103,20 +113,30 @@ def test_gpu_gram_product(on_gpu, cupy, torch):
     def error(product):
         return np.abs(product[ROWS].get() - exact).max() / np.abs(exact).max()
 
-    on_gpu(lambda: lowdim.gram_product(X, V), {"tiled PyTorch": torch and tiled}, error, rounds=1)
+    on_gpu(
+        f"`gram_product`, roll {len(X):,} x 3, 8 vectors",
+        lambda: lowdim.gram_product(X, V),
+        {"tiled PyTorch": torch and tiled},
+        error,
+    )
 
 
-def test_gpu_kernel_pca_of_a_million_rows(on_gpu, cupy):
-    host = roll(1_000_000, 32)
-    X, error = cupy.asarray(host), rbf_residual(host, None, 200)
+def test_gpu_kernel_pca_of_a_million_rows(on_gpu, size, cupy):
+    host = roll(size(10**6), 32)
+    X, error = cupy.asarray(host), kernel_residual(host, None, 200)
     model = lowdim.KernelPCA(10, kernel="rbf")
-    on_gpu(lambda: model.fit_transform(X), {}, lambda scores: error(scores.get()), rounds=1)
+    on_gpu(
+        f"Kernel PCA, roll {len(X):,} x 32, k = 10",
+        lambda: model.fit_transform(X),
+        {},
+        lambda scores: error(scores.get()),
+    )
 
 
-def test_gpu_kernel_pca_of_784_features(on_gpu, cupy, torch):
+def test_gpu_kernel_pca_of_784_features(on_gpu, size, cupy, torch):
     """Made-up rows with about the spectrum of small images, so that no file is needed."""
     scales = np.arange(1, 785, dtype="float32") ** -0.6
-    host = np.random.default_rng(0).standard_normal((70_000, 784), "float32") * scales
+    host = np.random.default_rng(0).standard_normal((size(70_000), 784), "float32") * scales
     X, gamma = cupy.asarray(host), float(1 / host.var(axis=0).sum())
 
     def stored():
@@ -125,13 +145,18 @@ def test_gpu_kernel_pca_of_784_features(on_gpu, cupy, torch):
         )
         return vectors * values.sqrt()
 
-    model, error = lowdim.KernelPCA(10, kernel="rbf", gamma=gamma), rbf_residual(host, gamma)
+    model, error = lowdim.KernelPCA(10, kernel="rbf", gamma=gamma), kernel_residual(host, gamma)
     peers = {"PyTorch lobpcg": torch and stored}
-    on_gpu(lambda: model.fit_transform(X), peers, lambda scores: error(scores.get()))
+    on_gpu(
+        f"Kernel PCA, {len(X):,} x 784, k = 10",
+        lambda: model.fit_transform(X),
+        peers,
+        lambda scores: error(scores.get()),
+    )
 
 
-def test_gpu_pca(on_gpu, cupy):
-    X = cupy.random.default_rng(0).standard_normal((10_000_000, 100), "float32")
+def test_gpu_pca(on_gpu, size, cupy):
+    X = cupy.random.default_rng(0).standard_normal((size(10**7), 100), "float32")
     X *= cupy.asarray(np.geomspace(1, 0.1, 100), "float32")
     exact = np.linalg.eigvalsh(cupy.cov(X.T).get())[::-1][:10]
 
@@ -142,4 +167,9 @@ def test_gpu_pca(on_gpu, cupy):
     def error(scores):
         return np.abs(scores.astype("float64").var(axis=0, ddof=1).get() / exact - 1).max()
 
-    on_gpu(lambda: lowdim.PCA(10).fit_transform(X), {"scikit-learn": peer}, error)
+    on_gpu(
+        f"PCA, {len(X):,} x 100, k = 10",
+        lambda: lowdim.PCA(10).fit_transform(X),
+        {"scikit-learn": peer},
+        error,
+    )

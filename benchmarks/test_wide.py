@@ -211,6 +211,7 @@ def test_imputing(compare, data):
 def test_kernel_pca(compare, data, size, kernel, rows, features, count, kind):
     X, words = data(rows, features, kind)
     X, count = measures.exact_kernel(X, X) if kernel == "precomputed" else X, size(count, 20)
+    words = shape(X) if kernel == "precomputed" else words
     options = {"kernel": kernel, "gamma": {"integers": 1e-5, "sparse": 1.0}.get(kind)}
     peers = {"scikit-learn, arpack": partial(arpack(X, count, **options).fit_transform, X)}
     if kernel == "laplacian":  # which its estimator lacks
@@ -270,6 +271,7 @@ def test_fitting_the_inverse(compare, data):
 )
 def test_mds(compare, data, size, metric, rows, features, count):
     X, words = data(rows, features)
+    words = f"{len(X):,} points" if metric == "precomputed" else words
     X = {"braycurtis": abs(X), "jaccard": X > 0.3}.get(metric, X)
     X, count = cdist(X, X, "cityblock") if metric == "precomputed" else X, size(count, 20)
 
@@ -303,7 +305,7 @@ def test_isomap(compare, data, size, rows, features, count, metric, new):
     ours = lowdim.Isomap(n_neighbors=10, **options)
     theirs = manifold.Isomap(n_neighbors=10, eigen_solver="arpack", tol=1e-8, **options).fit(X)
     if new:
-        work = f"`Isomap.transform`, {new:,} rows, after {words}"
+        work = f"`Isomap.transform`, {new:,} new, after {words}"
         others = 0.01 + normal(size(new), X.shape[1])
         compare_method(compare, work, ours.fit(X), theirs, theirs, "transform", others)
         return
@@ -337,7 +339,8 @@ def test_lda(compare, data, size, rows, features, classes, shrinkage, kind):
     y = labelled(X, classes := size(classes, 5))
     y = pd.Series(y).map("class {}".format) if kind == "data frame" else y
     theirs = partial(TheirLDA, "svd" if rows < features else "lsqr", shrinkage)
-    exact = theirs().fit(wide(X), y).predict(wide(head(X)))
+    # Wide rows can be separated perfectly, which scikit-learn does not do.
+    exact = head(y) if rows < features else theirs().fit(wide(X), y).predict(wide(head(X)))
     compare(
         f"`LinearDiscriminantAnalysis.fit`, {words}, {classes} classes"
         + f", shrinkage {shrinkage}" * bool(shrinkage),

@@ -1,8 +1,12 @@
 """Timing beside peers: one process, warm and interleaved, with each one's error and memory."""
 
 import importlib.util
+import threading
 import time
 import tracemalloc
+from contextlib import suppress
+
+import psutil
 
 # Idle BLAS threads spin for a while, and would slow whichever contender came next.
 SETTLE_SECONDS = 0.12
@@ -64,3 +68,37 @@ def race(benchmark, calls, error, probe=traced, once=False):
     while any(left.values()):
         one_round()
     return found
+
+
+def _resident_bytes(processes):
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def resident(call):
+    """`traced`, for what it cannot see: the growth of this process and of all that it starts."""
+    own, done = psutil.Process(), threading.Event()
+    sizes = [_resident_bytes([own, *own.children(recursive=True)])]
+
+    def watch():
+        start = time.perf_counter()
+        while not done.wait(min(0.005 + (time.perf_counter() - start) / 100, 0.2)):
+            sizes.append(_resident_bytes([own, *own.children(recursive=True)]))
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        return *timed(call), (max(sizes) - sizes[0]) / 1e6
+    finally:
+        done.set()
+        watcher.join()
+
+
+def pooled(call):
+    """`traced` on a GPU: what CuPy's pool came to hold."""
+    pool = importlib.import_module("cupy").get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    return *timed(call), (pool.total_bytes() - before) / 1e6
