@@ -6,6 +6,7 @@ import nox
 
 nox.options.sessions = ["lint", "tests"]
 PROJECT = nox.project.load_toml("pyproject.toml")
+TORCH = "torch==2.13.0"
 
 
 @nox.session
@@ -35,7 +36,7 @@ def cuda(session):
 @nox.session(python="3.11")
 def torch(session):
     """Tensors through the Numba kernels, and through PyTorch's own functions as on a GPU."""
-    session.install(".[test]", "torch==2.13.0")
+    session.install(".[test]", TORCH)
     session.run("pytest", "-q", "tests/test_devices.py", "-k", "tensors")
     on_tensors = ["pytest", "-q", "-rfE", "--library=torch", "-k", "torch"]
     session.run(*on_tensors, "--ignore=tests/test_contract.py")
@@ -52,7 +53,15 @@ def wheel(session):
         session.run("lowdim", "demo", "--rows", "3000")
 
 
-@nox.session
+@nox.session(python="3.11")
 def bench(session):
-    session.install(".[test,bench]")
-    session.run("pytest", "benchmarks", "-q", "--benchmark-quiet", *session.posargs)
+    """Takes `-- --quick`, `-- --tiny`, `-- --results FILE` and pytest's options."""
+    session.install(".[test,bench]", TORCH)
+    session.run("python", "benchmarks/run.py", *session.posargs)
+
+
+@nox.session
+def report(session):
+    """The docs' tables and plots, from the saved results. `-- --check` only compares."""
+    session.install("matplotlib", "psutil")
+    session.run("python", "benchmarks/report.py", *session.posargs)

@@ -57,7 +57,7 @@ def read_fashion(request, kind, header):
 @pytest.fixture(scope="session")
 def fashion(request, tiny):
     if tiny:  # a stand-in, so that these benchmarks run without the files too
-        return np.random.default_rng(0).random((TINY_ROWS, 30), "float32")
+        return np.random.default_rng(0).random((TINY_ROWS, 60), "float32")
     return read_fashion(request, "images-idx3", 16).reshape(-1, 784).astype(np.float32) / 255
 
 

@@ -28,7 +28,7 @@ def main():
             results = Path(scratch, "tiny.json")
         command = [sys.executable, "-m", "pytest", "-q", "-rfE", "--benchmark-quiet"]
         command += [f"--results={results}", *options]
-        variables = os.environ | {"SCIPY_ARRAY_API": "1"} * bool(records.machine()["GPU"])
+        variables = os.environ | ({"SCIPY_ARRAY_API": "1"} if records.machine()["GPU"] else {})
         codes = [
             subprocess.call([*command, tests], env=variables | {"LOWDIM_KERNELS": kernels})
             for tests, kernels in ((FOLDER, "numba"), (FOLDER / "test_backends.py", "portable"))

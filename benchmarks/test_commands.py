@@ -186,7 +186,7 @@ FIRST_FIT = """
 import numpy as np
 from {module} import {name}
 X = np.random.default_rng(0).standard_normal((500, 5)) * [5, 4, 3, 2, 1]
-print({name}({options}).fit(X, X[:, 0] > 0).{attribute})
+print(found := {name}({options}).fit(X, X[:, 0] > 0).{attribute})
 """
 FIRST_FITS = {
     "PCA": ("decomposition", "2", "explained_variance_[0]"),
@@ -203,15 +203,18 @@ FIRST_FITS = {
 def test_first_fit(compare, tmp_path, tiny, name, cache):
     module, options, attribute = FIRST_FITS[name]
     folders = (tmp_path / str(number) for number in itertools.count())
+    if tiny and cache == "cold" and name != "PCA":
+        pytest.skip("it differs from the warm one only in its folder")
+
+    def program(module):
+        return FIRST_FIT.format(module=module, name=name, options=options, attribute=attribute)
 
     def fit(module):
-        text = FIRST_FIT.format(module=module, name=name, options=options, attribute=attribute)
-        is_cold = cache == "cold" and not tiny
-        return float(
-            python("-c", text, **({"NUMBA_CACHE_DIR": str(next(folders))} if is_cold else {}))
-        )
+        variables = {"NUMBA_CACHE_DIR": str(next(folders))} if cache == "cold" else {}
+        return float(python("-c", program(module), **variables))
 
-    exact = fit(f"sklearn.{module}")
+    exec(program(f"sklearn.{module}"), names := {})
+    exact = names["found"]
     compare(
         f"`{name}`, {cache} cache",
         partial(fit, "lowdim"),

@@ -74,8 +74,10 @@ def test_exponential_flushes_to_zero_and_keeps_nan(dtype):
     np.testing.assert_array_equal(out[0], [1, 0, 0, 0, np.nan])
 
 
-@pytest.mark.parametrize("width", [8, 16, 40])
-def test_products(tile, rng, width):
+@pytest.mark.parametrize("register_bytes", [32, 64])
+@pytest.mark.parametrize("width", [8, 16, 56])
+def test_products(tile, rng, monkeypatch, width, register_bytes):
+    monkeypatch.setattr("lowdim.backends.cpu.product_kernels.WIDEST_BYTES", register_bytes)
     left, right = (rng.standard_normal((size, width)).astype(tile.dtype) for size in tile.shape)
     both(left, lambda b, out: b.add_product(tile, right, out))
     both(left, lambda b, out: b.add_products(tile, right, out, left, right.copy()))
@@ -168,3 +170,27 @@ def test_rescaling_and_moments_with_gaps(rng, dtype, shape, order):
     count, origin, offset, squares = CPU.column_moments(block, None)
     assert_close(origin + offset, np.nanmean(block, axis=0, dtype=float), 1e-14)
     assert_close(squares / count, np.nanvar(block.astype(float), axis=0), 1e-10)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_sparse_scatter_product(rng, is_weighted):
+    block = scipy.sparse.random(23, 41, 0.1, "csr", random_state=rng)
+    parts = rng.standard_normal((41, 7)), rng.random(7), rng.random(23) if is_weighted else None
+    assert_close(*(b.sparse_scatter_product(block, *parts) for b in (CPU, PORTABLE)), 1e-15)
+
+
+def test_sparse_nearest(rng):
+    block, centres = scipy.sparse.random(230, 41, 0.1, "csr", random_state=rng), rng.random((5, 41))
+    found, twin = CPU.nearest(block, centres), PORTABLE.nearest(block.toarray(), centres)
+    np.testing.assert_array_equal(found[0], twin[0])
+    assert_close(found[1], twin[1], 1e-14)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 5])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_scatter_in_tiles(rng, dtype, order, threads):
+    block = np.array(rng.standard_normal((700, 401)), dtype, order=order)
+    with CPU.parallel(threads):
+        scatter = CPU.scatter(block)
+    assert_close(scatter, block.T.astype(float) @ block, 32 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(scatter, scatter.T)

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import oracles
 import pytest
+import scipy.sparse
 from oracles import assert_close
 from scipy.spatial.distance import cdist
 from sklearn import cluster, manifold
@@ -116,3 +117,21 @@ assert 10 * within < faults()
 """
     variables = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
     subprocess.run([sys.executable, "-c", script], env=variables, check=True)
+
+
+@pytest.mark.parametrize("memory_limit", [None, "5MB"], ids=["by columns", "by rows"])
+def test_weighted_pca_of_wide_sparse_rows(rng, memory_limit):
+    X = scipy.sparse.random(900, 4000, 0.02, "csr", random_state=rng)
+    X.data *= (1.0 + X.indices) ** -0.3
+    weights = rng.integers(3, size=900)
+    model = lowdim.PCA(3, memory_limit=memory_limit).fit(X, sample_weight=weights)
+    repeated = np.repeat(X.toarray(), weights, axis=0)
+    exact = np.linalg.svd(repeated - repeated.mean(axis=0), compute_uv=False)
+    assert_close(model.singular_values_, exact[:3], 1e-10)
+
+
+def test_short_edges_among_many_features_keep_their_digits(rng):
+    X = rng.standard_normal((60, 40))
+    X[30:] = X[:30] + 1e-7 * rng.standard_normal((30, 40))
+    found = lowdim.Isomap(n_neighbors=8).fit(X).dist_matrix_.diagonal(30)
+    assert_close(found, np.linalg.norm(X[30:] - X[:30], axis=1), 1e-13)

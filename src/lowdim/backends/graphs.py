@@ -117,8 +117,6 @@ class Search:
     @cached_property
     def _index(self) -> tuple[Any, Array | None]:
         """Also the origin to which rows are moved, since all-pairs distances cancel far from it."""
-        from sklearn.neighbors import NearestNeighbors
-
         rows, power = self.rows, self._power
         assert rows is not None
         if (
@@ -128,6 +126,8 @@ class Search:
             and rows.shape[1] <= _MOST_TREE_FEATURES
         ):
             return KDTree(rows, leafsize=24, balanced_tree=False), None
+        from sklearn.neighbors import NearestNeighbors
+
         origin = (
             np.median(rows[:: 1 + len(rows) // 99], axis=0)
             if power and not host.is_sparse(rows)
@@ -170,12 +170,16 @@ class Search:
                 lengths = np.concatenate(found)
             starts = np.repeat(np.arange(size), [len(row) for row in lists])
             ends = np.concatenate(lists).astype(np.int64)
-        if lengths is None or origin is not None:
-            lengths = self._exact_lengths(self._moved(queries, None), starts, ends)
+        if lengths is None or (origin is not None and self._power != 2):
+            lengths = self._exact_lengths(queries, starts, ends)
+        elif origin is not None:  # the expansion has cancelled only where an edge is short
+            short = np.flatnonzero(~(lengths**2 > np.vecdot(moved, moved)[starts] / 16))
+            lengths[short] = self._exact_lengths(queries, starts[short], ends[short])
         return from_edges(starts, ends, lengths, (size, self.rows.shape[0]))
 
     def _exact_lengths(self, queries: Array, starts: Array, ends: Array) -> Array:
         assert self.rows is not None
+        queries = self._moved(queries, None)
         lengths, step = np.empty(len(starts)), 1 + 2**15 // queries.shape[1]
         for first in range(0, len(starts), step):
             part = slice(first, first + step)

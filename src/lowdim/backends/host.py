@@ -72,11 +72,13 @@ def as_numeric(data: Any, name: str) -> Array:
 
 
 def sparse_rows(matrix: Array, rows: slice) -> Array:
-    """matrix[rows] of a CSR matrix, without SciPy's two scans of the entries."""
+    """matrix[rows] of a CSR matrix, without SciPy's scans and copies of the entries."""
     starts = matrix.indptr[rows.start : rows.stop + 1]
     entries = slice(starts[0], starts[-1])
-    parts = matrix.data[entries], matrix.indices[entries], starts - starts[0]
-    return scipy.sparse.csr_array(parts, shape=(len(starts) - 1, matrix.shape[1]))
+    block = scipy.sparse.csr_array((len(starts) - 1, matrix.shape[1]))
+    block.data, block.indices = matrix.data[entries], matrix.indices[entries]
+    block.indptr = starts - starts[0]
+    return block
 
 
 def sparse_row_squares(block: Array) -> Array:
@@ -85,7 +87,8 @@ def sparse_row_squares(block: Array) -> Array:
 
 
 def as_sparse(block: Array, dtype: Precision) -> Array:
-    return scipy.sparse.csr_array(block, dtype=dtype)
+    is_ready = isinstance(block, scipy.sparse.csr_array) and block.dtype == dtype
+    return block if is_ready else scipy.sparse.csr_array(block, dtype=dtype)
 
 
 def sparse_column_moments(block: Array, weights: Array | None) -> tuple[Array, ...]:

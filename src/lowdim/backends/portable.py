@@ -147,6 +147,11 @@ class Backend(Arrays):
         """`add_products` takes vectors in multiples of this many."""
         return 1
 
+    def padded_width(self, width: int, dtype: Precision) -> int:
+        """The fastest number of vectors for `add_products`, from `width` on."""
+        step = self.vector_step(dtype)
+        return -(-width // step) * step
+
     def add_product(self, tile: Array, vectors: Array, total: Array) -> None:
         """total += tile @ vectors."""
         with np.errstate(all="ignore"):
@@ -164,6 +169,15 @@ class Backend(Arrays):
     def sparse_product(self, block: Array, vectors: Array, transposed: bool = False) -> Array:
         """block @ vectors, or block.T @ vectors, for a CSR block; all in float64."""
         return (block.T if transposed else block) @ vectors
+
+    def sparse_scatter_product(
+        self, block: Array, vectors: Array, offset: Array, weights: Array | None
+    ) -> Array:
+        """block.T @ s, with s = (block @ vectors - offset) * weights; below it, the sums of s."""
+        scores = self.sparse_product(block, vectors) - offset
+        scores = scores if weights is None else scores * weights[:, None]
+        sums = self.column_sums(scores)[None, :]
+        return self.xp.concat([self.sparse_product(block, scores, True), sums])
 
     def shift(self, block: Array, origin: Array, dtype: Precision) -> Array:
         """block - origin, in float64 and rounded once to `dtype`."""

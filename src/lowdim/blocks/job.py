@@ -97,7 +97,10 @@ class Job:
         self.reserve(2 * bytes_each, "Working on one row at a time")
         threads = self.backend.thread_count()
         affordable = (self.budget + _HEADROOM) / (2 * threads * bytes_each)
-        rows = int(min(max(self.backend.block_bytes / bytes_each, at_least), affordable))
+        cached = self.backend.block_bytes / bytes_each
+        if total > cached / 4:  # enough to be worth sharing out
+            cached = min(cached, max(total / threads + 32, cached / 8))
+        rows = int(min(max(cached, at_least), affordable))
         if total > rows > 0:  # the same number of blocks for each thread
             rows = min(rows, 32 + total // (-(-total // (rows * threads)) * threads))
         return spans(total, rows - rows % 32 if rows > 32 else rows, multiple=32)

@@ -1,7 +1,7 @@
 """What every kind of input file gives: columns of known kinds, and batches of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,7 +102,7 @@ class Source(ABC):
         )
 
 
-def read_ahead(items: Iterator[Any]) -> Iterator[Any]:
+def read_ahead(items: Iterator[Any]) -> Generator[Any]:
     """Another thread makes the next item while the caller works on this one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, items, None)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from lowdim.files.binary import ArraySource, ParquetSource, read_sparse
 from lowdim.files.roles import Choice, Roles
-from lowdim.files.source import Batch, Reading, Source
+from lowdim.files.source import Batch, Reading, Source, read_ahead
 from lowdim.files.spool import ColumnSpool, NumberSpool, Scratch
 from lowdim.files.text import TextSource
 
@@ -152,10 +153,15 @@ def read_table(
         scratch.keep_unloaded(array)
     if inputs.ready_array is not None:
         return inputs.table(inputs.ready_array, carried)
-    for source, roles in inputs.sources:
-        for batch in source.batches(roles.used, roles.carried):
-            numbers.add(checked_values(source, roles, batch, numbers.dtype.name, allow_missing))
-            carried.add(batch.carried)
+    checked = (
+        (checked_values(source, roles, batch, numbers.dtype.name, allow_missing), batch.carried)
+        for source, roles in inputs.sources
+        for batch in source.batches(roles.used, roles.carried)
+    )
+    with closing(checked), closing(read_ahead(checked)) as batches:
+        for values, columns in batches:
+            numbers.add(values)
+            carried.add(columns)
     if not numbers.count:
         raise ValueError(f"{files[0]} has no rows.")
     return inputs.table(numbers.array(), carried)

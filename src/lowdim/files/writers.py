@@ -82,7 +82,9 @@ def _write_text(
             for batch in table.to_batches(2**16):
                 cells = [_as_cells(column, delimiter) for column in batch.columns]
                 lines = pc.binary_join_element_wise(*cells, delimiter, null_handling="replace")
-                out.write("\n".join(lines.to_pylist()).encode() + b"\n")
+                whole = pa.ListArray.from_arrays([0, len(lines)], lines)
+                out.write(pc.binary_join(whole, "\n")[0].as_buffer())
+                out.write(b"\n")
 
 
 def _as_cells(column: Any, delimiter: str) -> Any:

@@ -14,12 +14,11 @@ from lowdim.gram.tiling import Tiling
 
 def _padded(backend: Backend, vectors: Array, dtype: Precision) -> tuple[Array, float]:
     """The vectors as the kernels take them, and the power of two they were divided by."""
-    step, width = backend.vector_step(dtype), vectors.shape[1]
-    unit = 1.0
+    width, unit = vectors.shape[1], 1.0
     if ITEMSIZE[dtype] < ITEMSIZE[backend.precision_of(vectors)]:  # keep them in its range
         unit = 2.0 ** math.frexp(backend.peak(vectors) / 2)[1]
         vectors = vectors / unit
-    padded = backend.zeros((vectors.shape[0], -(-width // step) * step), dtype)
+    padded = backend.zeros((vectors.shape[0], backend.padded_width(width, dtype)), dtype)
     padded[:, :width] = backend.cast(vectors, dtype)
     return padded, unit
 

@@ -101,12 +101,10 @@ class CentredRows:
         offset = self.mean @ vectors
 
         def of_sparse_block(span: slice) -> Array:
-            """The product of the uncentred block, and below it one more row: the scores' sums."""
-            block = self._sparse_block(span)
-            scores = backend.sparse_product(block, vectors) - offset
-            scores = scores if self.weights is None else scores * self.weights[span, None]
-            sums = backend.column_sums(scores)[None, :]
-            return backend.xp.concat([backend.sparse_product(block, scores, True), sums])
+            weights = None if self.weights is None else self.weights[span]
+            return backend.sparse_scatter_product(
+                self._sparse_block(span), vectors, offset, weights
+            )
 
         total = self._sum(job, of_sparse_block, width)
         return total[:-1, :] - self.mean[:, None] * total[-1, :]
@@ -143,8 +141,27 @@ class ScatterOperator:
             )
             offset = float(backend.xp.linalg.vector_norm(centred.mean))
             self.hidden_norm = offset * (weight * total / self.size) ** 0.5
+        self._columns: CentredRows | None = None
+        if by_rows and rows.stays_sparse and (size := 48 * rows.data.nnz) < job.spare / 2:
+            # By its columns, the products touch no array that is as long as a row.
+            self._job = job.reserve(size, "The transposed rows")
+            columns = rows.block(slice(0, rows.count), "float64", sparse=True).T.tocsr()
+            # Loops over equally long rows end where the processor expects them to.
+            columns = columns[(columns.indptr[1:] - columns.indptr[:-1]).argsort(kind="stable")]
+            self._columns = CentredRows(Rows(columns), backend.zeros(rows.count), "float64")
+
+    def _by_columns(self, columns: CentredRows, vectors: Array) -> Array:
+        backend, weights = self.backend, self._centred.weights
+        weights = backend.zeros(self.size) + 1 if weights is None else weights
+        roots, shares = backend.xp.sqrt(weights)[:, None], weights / backend.xp.sum(weights)
+        vectors = vectors * roots
+        vectors -= shares[:, None] * backend.column_sums(vectors)
+        images = columns.own_scatter_times(self._job, vectors)
+        return (images - shares @ images) * roots
 
     def multiply(self, vectors: Array) -> Array:
+        if self._columns:
+            return self._by_columns(self._columns, vectors)
         if self._by_rows:
             return self._centred.times(
                 self._job, self._centred.transposed_times(self._job, vectors)

@@ -9,6 +9,7 @@ from lowdim.backends.cpu import (
     gram_kernels,
     group_kernels,
     plain_kernels,
+    product_kernels,
     row_kernels,
     sparse_kernels,
 )
@@ -16,8 +17,8 @@ from lowdim.backends.cpu.plain import NumpyBackend
 from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import ITEMSIZE, Array, Precision
 
-# Above this many vectors, BLAS's repacking of a tile pays for itself.
-_WIDEST_FUSED_BLOCK = 20
+# In vectors, by the bytes in a register.
+_WIDEST_FUSED_BLOCK = {32: 20, 64: 48}
 _FLOATS = (np.float32, np.float64)
 
 
@@ -46,6 +47,10 @@ def _fold(block: Array, origin: Array) -> tuple[Array, Array]:
 def _csr_arrays(block: Array) -> tuple[Array, Array, Array]:
     columns = np.ascontiguousarray(block.indices, np.int32)
     return np.ascontiguousarray(block.data), columns, block.indptr.astype(np.int64)
+
+
+def _or_empty(weights: Array | None) -> Array:
+    return np.empty(0) if weights is None else weights
 
 
 class CpuBackend(NumpyBackend):
@@ -134,21 +139,30 @@ class CpuBackend(NumpyBackend):
     def vector_step(self, dtype: Precision) -> int:
         return gram_kernels.BLOCK_BYTES // ITEMSIZE[dtype]
 
+    def padded_width(self, width: int, dtype: Precision) -> int:
+        step = self.vector_step(dtype)
+        step = step if width <= step else product_kernels.WIDEST_BYTES // ITEMSIZE[dtype]
+        return -(-width // step) * step
+
+    def _fused_products(self, vectors: Array) -> Any:
+        """None where BLAS's repacking of a tile pays for itself."""
+        lanes = product_kernels.lanes_for(vectors)
+        is_thin = vectors.shape[1] <= _WIDEST_FUSED_BLOCK[lanes["VECTOR_BYTES"]]
+        return product_kernels.add_products(vectors.dtype, **lanes) if is_thin else None
+
     def add_product(self, tile: Array, vectors: Array, total: Array) -> None:
-        if vectors.shape[1] > _WIDEST_FUSED_BLOCK:
-            super().add_product(tile, vectors, total)
-        else:
-            fused = gram_kernels.add_products(tile.dtype)
+        if fused := self._fused_products(vectors):
             fused(_unit_stride(tile), vectors, total, False, vectors, total)
+        else:
+            super().add_product(tile, vectors, total)
 
     def add_products(
         self, tile: Array, right: Array, row_total: Array, left: Array, column_total: Array
     ) -> None:
-        if right.shape[1] > _WIDEST_FUSED_BLOCK:
-            super().add_products(tile, right, row_total, left, column_total)
-        else:
-            fused = gram_kernels.add_products(tile.dtype)
+        if fused := self._fused_products(right):
             fused(_unit_stride(tile), right, row_total, True, left, column_total)
+        else:
+            super().add_products(tile, right, row_total, left, column_total)
 
     def _is_thin(self, tall: Array, vectors: Array) -> bool:
         """Whether BLAS would spend longer on repacking `tall` than on the product."""
@@ -156,7 +170,11 @@ class CpuBackend(NumpyBackend):
             return False
         row_bytes = vectors.shape[1] * vectors.itemsize
         is_whole = row_bytes % gram_kernels.BLOCK_BYTES == 0
-        return is_whole and 0 < row_bytes <= 64 and _has_unit_stride(tall)
+        return (
+            is_whole
+            and 0 < row_bytes <= 2 * product_kernels.WIDEST_BYTES
+            and _has_unit_stride(tall)
+        )
 
     def _product(self, tall: Array, small: Array, out: Array) -> None:
         if self._is_thin(tall, small):
@@ -169,23 +187,33 @@ class CpuBackend(NumpyBackend):
         if not self._is_thin(left, right):
             return super()._inner(left, right)
         total = np.zeros((left.shape[1], right.shape[1]))
-        gram_kernels.thin_inner(left.dtype)(left, _unit_stride(right), total)
+        inner = product_kernels.thin_inner(left.dtype, **product_kernels.lanes_for(right))
+        inner(left, _unit_stride(right), total)
         return total
 
     def _sparse_sums(self, block: Array, labels: Array, weights: Array | None, count: int) -> Array:
-        out, weights = (
-            np.zeros((count, block.shape[1])),
-            np.empty(0) if weights is None else weights,
-        )
+        out, weights = np.zeros((count, block.shape[1])), _or_empty(weights)
         sparse_kernels.group_sums(block.dtype)(*_csr_arrays(block), labels, weights, out)
         return out
 
+    def _whole_vectors(self, vectors: Array) -> Array:
+        step = self.vector_step("float64")
+        return _unit_stride(self.resize_columns(vectors, -(-vectors.shape[1] // step) * step))
+
     def sparse_product(self, block: Array, vectors: Array, transposed: bool = False) -> Array:
-        step, width = self.vector_step("float64"), vectors.shape[1]
-        padded = _unit_stride(self.resize_columns(vectors, -(-width // step) * step))
+        padded = self._whole_vectors(vectors)
         out = np.zeros((block.shape[transposed], padded.shape[1]))
         sparse_kernels.product(out.dtype)(*_csr_arrays(block), padded, out, transposed)
-        return out[:, :width]
+        return out[:, : vectors.shape[1]]
+
+    def sparse_scatter_product(
+        self, block: Array, vectors: Array, offset: Array, weights: Array | None
+    ) -> Array:
+        padded, offset = self._whole_vectors(vectors), self._whole_vectors(offset[None])
+        out = np.zeros((block.shape[1] + 1, padded.shape[1]))
+        product = sparse_kernels.scatter_product(out.dtype)
+        product(*_csr_arrays(block), padded, offset, _or_empty(weights), out)
+        return out[:, : vectors.shape[1]]
 
     def shift(self, block: Array, origin: Array, dtype: Precision) -> Array:
         if block.itemsize > ITEMSIZE[dtype]:
@@ -222,6 +250,8 @@ class CpuBackend(NumpyBackend):
     def shifted_product(self, block: Array, origin: Array, vectors: Array, out: Array) -> Array:
         if not block.dtype == vectors.dtype == out.dtype:
             return super().shifted_product(block, origin, vectors, out)
+        if vectors.shape == (1, 1):  # which would fill one lane of each vector
+            return self.rescale(block, np.array([origin, vectors[0], [0.0], [0.0]]), False, out)
         if (
             vectors.shape[1] > row_kernels.MOST_VECTORS
             or block.shape[1] > row_kernels.WIDEST_PRODUCT
@@ -256,9 +286,13 @@ class CpuBackend(NumpyBackend):
         return out
 
     def nearest(self, block: Array, centres: Array) -> tuple[Array, Array]:
-        if host.is_sparse(block):
-            return super().nearest(block, centres)
-        return self._least_squares(block, centres, 1)
+        if not host.is_sparse(block):
+            return self._least_squares(block, centres, 1)
+        (values, _, starts), products = _csr_arrays(block), self.sparse_product(block, centres.T)
+        labels, least = np.empty(len(products), np.int32), np.empty(len(products))
+        nearest = sparse_kernels.nearest(values.dtype)
+        nearest(values, starts, products, self.row_squares(centres), labels, least)
+        return labels, least
 
     def two_least(self, block: Array, centres: Array) -> tuple[Array, Array, Array]:
         return self._least_squares(block, centres, 2)
@@ -273,10 +307,7 @@ class CpuBackend(NumpyBackend):
     ) -> Array:
         if host.is_sparse(block):
             return super().group_sums(block, labels, origins, weights, count)
-        out, weights = (
-            np.zeros((count, block.shape[1] + 1)),
-            np.empty(0) if weights is None else weights,
-        )
+        out, weights = np.zeros((count, block.shape[1] + 1)), _or_empty(weights)
         arrays = map(_unit_stride, (block, labels, origins))
         group_kernels.group_sums(block.dtype)(*arrays, weights, out)
         return out

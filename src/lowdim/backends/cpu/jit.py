@@ -21,20 +21,22 @@ def _argument_type(word: str, real: Any) -> Any:
     return types.Array(element, int(kind[-1]), "A", readonly=kind.startswith("in"))
 
 
-def kernel(signature: str, *, reorder: bool = False) -> Callable[[Any], Callable[[Any], Any]]:
+def kernel(signature: str, *, reorder: bool = False) -> Callable[[Any], Callable[..., Any]]:
     """Turn a function into a map from a NumPy dtype to its compiled, `nogil` form.
 
+    Keywords beside the dtype replace constants of its module.
     `reorder` lets sums be reordered, which vectorises them. NaN and inf keep their meaning.
     """
 
-    def decorate(function: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Callable[..., Any]:
         @cache
-        def compile_for(dtype: Any) -> Any:
+        def compile_for(dtype: Any, **constants: int) -> Any:
             real = numba.from_dtype(dtype)
             arguments = tuple(_argument_type(word, real) for word in signature.split())
             # A cache file each, since processes that add to a shared index can mix up its entries.
-            twin = FunctionType(function.__code__, function.__globals__)
-            twin.__qualname__ = f"{function.__name__}_{dtype}_{zlib.crc32(signature.encode()):x}"
+            twin = FunctionType(function.__code__, function.__globals__ | constants)
+            form = zlib.crc32(f"{signature}{constants}".encode())
+            twin.__qualname__ = f"{function.__name__}_{dtype}_{form:x}"
             options = {
                 "nogil": True,
                 "error_model": "numpy",

@@ -1,8 +1,10 @@
 """NumPy with the portable kernels: its containers, threads and LAPACK."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -45,7 +47,12 @@ class NumpyBackend(Backend):
         return is_array and data.flags.writeable and super().is_writable_float(data)
 
     def copy(self, array: Array) -> Array:
-        return array.copy()
+        if not (type(array) is np.ndarray and array.nbytes > 2**23 and array.flags.c_contiguous):
+            return array.copy()
+        out = np.empty_like(array)
+        pieces = list(zip(*(np.array_split(each, 8) for each in (out, array)), strict=True))
+        self.map(lambda pair: np.copyto(*pair), pieces, id, len(pieces))
+        return out
 
     def take_rows(self, array: Array, index: Array) -> Array:
         return array[index]  # `take` would first copy all of a strided array
@@ -145,6 +152,9 @@ class NumpyBackend(Backend):
         return values[::-1][:count].copy(), vectors[:, ::-1][:, :count].copy()
 
     def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
+        if name == "svd" and arrays[0].shape[0] < arrays[0].shape[1]:  # LAPACK is slow on wide ones
+            left, values, right = self.lapack(name, arrays[0].T, **options)
+            return right.T, values, left.T
         return lapack.call(getattr(np.linalg, name), *arrays, **options)
 
     def triangular_inverse(self, lower: Array) -> Array:
@@ -167,10 +177,25 @@ class NumpyBackend(Backend):
         if other is not None:
             with np.errstate(all="ignore"):
                 return self._inner(block, other)
-        if block.size * block.shape[1] < 100 * _PIECE_WORK:
+        width, count = block.shape[1], self.thread_count()
+        if count == 1 or block.size * width < 10 * _PIECE_WORK or width < 64 * count:
             return super().scatter(block)
-        with threads.blas_threads():
-            return super().scatter(block)
+        # In tiles on our own threads, since BLAS's would go on spinning beside the next step.
+        out, edge = (
+            np.empty((width, width), block.dtype),
+            -(-width // math.ceil((2 * count) ** 0.5)),
+        )
+        sides = [slice(start, start + edge) for start in range(0, width, edge)]
+
+        def fill(place: tuple[slice, slice]) -> None:
+            down, across = place
+            self.inner_tile(block[:, down].T, block[:, across].T, out[place])
+            if down != across:
+                self.mirror_tile(out[place], out[across, down])
+
+        places = [*combinations(sides, 2), *zip(sides, sides, strict=True)]
+        self.map(fill, places, id, len(places))
+        return out
 
     def column_moments(self, block: Array, weights: Array | None) -> tuple[Array, ...]:
         if host.is_sparse(block):
@@ -180,20 +205,9 @@ class NumpyBackend(Backend):
     def squared_distances(self, block: Array, centres: Array, transposed: bool = False) -> Array:
         if not host.is_sparse(block):
             return super().squared_distances(block, centres, transposed)
-        squares = self._partial_squares(block, centres) + self.row_squares(block)[:, None]
+        squares = self.sparse_product(block, -2 * centres.T) + self.row_squares(centres)
+        squares += self.row_squares(block)[:, None]
         return np.maximum(squares.T if transposed else squares, 0.0)
-
-    def _partial_squares(self, block: Array, centres: Array) -> Array:
-        squares = self.sparse_product(block, -2 * centres.T)
-        squares += self.row_squares(centres)
-        return squares
-
-    def nearest(self, block: Array, centres: Array) -> tuple[Array, Array]:
-        if not host.is_sparse(block):
-            return super().nearest(block, centres)
-        labels = (squares := self._partial_squares(block, centres)).argmin(axis=1)
-        least = squares[np.arange(len(labels)), labels] + self.row_squares(block)
-        return labels.astype(np.int32), np.maximum(least, 0.0)
 
     def _sparse_sums(self, block: Array, labels: Array, weights: Array | None, count: int) -> Array:
         return host.sparse_group_sums(block, labels, weights, count)

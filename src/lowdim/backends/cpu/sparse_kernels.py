@@ -1,8 +1,12 @@
 """Numba kernels on CSR matrices, given as their values, sorted columns and row starts."""
 
+import math
+
+import numpy as np
+
 from lowdim.backends.cpu.gram_kernels import BLOCK_BYTES
 from lowdim.backends.cpu.jit import kernel
-from lowdim.backends.cpu.lanes import add_to, entry, lane_count, load, zeros
+from lowdim.backends.cpu.lanes import add_to, entry, lane_count, load, row_of, zeros
 from lowdim.backends.precision import Array
 
 
@@ -25,6 +29,31 @@ def product(
                     u = load(zero, vectors, entry(columns, 0, k), c, step)
                     total = total + u * entry(values, 0, k)
                 add_to(total, out, i, c, True)
+
+
+@kernel("in1 in1:i4 in1:i8 in2 in2 in1 out2")
+def scatter_product(
+    values: Array,
+    columns: Array,
+    starts: Array,
+    vectors: Array,
+    offset: Array,
+    weights: Array,
+    out: Array,
+) -> None:
+    zero = zeros(out, BLOCK_BYTES)
+    step, (height, width) = lane_count(zero), out.shape
+    for i in range(starts.size - 1):
+        first, stop = starts[i], starts[i + 1]
+        for c in range(0, width, step):
+            score = zero
+            for k in range(first, stop):
+                u = load(zero, vectors, entry(columns, 0, k), c, step)
+                score = score + u * entry(values, 0, k)
+            score = (score - load(zero, offset, 0, c, step)) * (weights[i] if weights.size else 1.0)
+            for k in range(first, stop):
+                add_to(score * entry(values, 0, k), out, entry(columns, 0, k), c, True)
+            add_to(score, out, height - 1, c, True)
 
 
 @kernel("in1 in1:i4 in1:i8 in1 in1:i4 in1:i8 bool out2")
@@ -60,5 +89,21 @@ def group_sums(
 ) -> None:
     for i in range(labels.size):
         weight = weights[i] if weights.size else 1.0
+        sums = row_of(out, labels[i], out.shape[1])
         for k in range(starts[i], starts[i + 1]):
-            out[labels[i], columns[k]] += weight * values[k]
+            sums[np.uint32(entry(columns, 0, k))] += weight * entry(values, 0, k)
+
+
+@kernel("in1 in1:i8 in2:f8 in1:f8 out1:i4 out1:f8")
+def nearest(
+    values: Array, starts: Array, products: Array, squares: Array, labels: Array, least: Array
+) -> None:
+    """Given the rows' `products` with the centres, and the centres' squared lengths."""
+    for i in range(labels.size):
+        own, label, best = 0.0, 0, math.inf
+        for k in range(starts[i], starts[i + 1]):
+            own += entry(values, 0, k) ** 2
+        for centre in range(squares.size):
+            partial = entry(squares, 0, centre) - 2 * entry(products, i, centre)
+            label, best = (centre, partial) if partial < best else (label, best)
+        labels[i], least[i] = label, 0.0 if -math.inf < own + best < 0 else own + best
