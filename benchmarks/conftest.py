@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import records
 import timing
+from shapes import data  # noqa: F401  (a fixture)
 
 FASHION_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 RECORDS = pytest.StashKey[dict]()
@@ -68,7 +69,7 @@ def fashion_labels(request, tiny):
 
 def save(item, **record):
     name = item.nodeid.rpartition("/")[2].replace(".py::test", "").removeprefix("test_")
-    table = item.path.stem.removeprefix("test_")
+    table = "wide" if name.startswith("wide_") else item.path.stem.removeprefix("test_")
     return item.config.stash[RECORDS].setdefault(name, {"table": table, "work": item.name} | record)
 
 

@@ -9,6 +9,7 @@ import pytest
 from clusters import start_cluster
 from distributed import Client, wait
 from measures import gap, kernel_residual, normal, roll, shape
+from sklearn import decomposition
 from threadpoolctl import threadpool_limits
 from timing import needs, resident
 
@@ -112,6 +113,25 @@ def test_beside_dask_ml(on_workers, size, name):
         partial(getattr(lowdim, name)(**options).fit, rows),
         {"dask-ml": dask_ml(*theirs, rows, **options)},
         lambda model: gap(getattr(model, attribute), getattr(oracle, attribute)),
+    )
+
+
+def test_transform(on_workers, size):
+    piece = normal(size(250_000), 20)
+    rows = held(lazily(lambda _: normal(len(piece), 20), size(16, 2)))
+    exact = abs(decomposition.PCA(5).fit_transform(piece)[:200])
+
+    def scores_of(fit):
+        model = fit()
+        return lambda: held(model.transform(rows))
+
+    first = rows.blocks[0]
+    theirs = dask_ml("decomposition", "PCA", first, n_components=5, svd_solver="full")
+    on_workers(
+        f"`PCA.transform`, {shape(rows)}, k = 5",
+        scores_of(partial(lowdim.PCA(5).fit, first)),
+        {"dask-ml": scores_of(theirs) if callable(theirs) else theirs},
+        lambda scores: gap(abs(scores[:200].compute()), exact),
     )
 
 

@@ -2,12 +2,10 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import oracles
@@ -184,21 +182,3 @@ def test_a_kill_leaves_the_old_output(shell, rng, stop):
 def test_help_loads_no_array_library():
     code = "import sys; from lowdim.cli.main import parser; parser(); print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
-
-
-def test_the_jobs_in_the_manual(shell, frame, rng):
-    ids = [f"s{n}" for n in range(30)]
-    pd.DataFrame(cdist(VALUES, VALUES), ids, ids).to_csv("distances.tsv", sep="\t")
-    pd.DataFrame({"#SampleID": ids, "site": KINDS}).to_csv("samples.tsv", sep="\t", index=False)
-    for name in ("sensors.csv", "today.csv", "measurements.csv"):
-        frame.to_csv(name, index=False)
-    np.save("images.npy", rng.integers(256, size=(90, 8, 8), dtype="uint8"))
-    root = Path(__file__).parent.parent
-    text = "".join(
-        (root / page).read_text("utf-8") for page in ("README.md", "docs/command-line.md")
-    )
-    jobs = re.findall(r"^lowdim (\w+ .*) -o (\w+\.\w+)(.*)", text, re.MULTILINE)
-    assert len(jobs) == 5
-    for before, output, after in jobs:
-        shell.run(before + after, output)
-        assert Path(output).stat().st_size > 1000

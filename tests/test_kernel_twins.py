@@ -194,3 +194,7 @@ def test_scatter_in_tiles(rng, dtype, order, threads):
         scatter = CPU.scatter(block)
     assert_close(scatter, block.T.astype(float) @ block, 32 * np.finfo(dtype).eps)
     np.testing.assert_array_equal(scatter, scatter.T)
+
+
+def test_wide_row_squares(tile):
+    assert_close(CPU.wide_row_squares(tile), (tile.astype(float) ** 2).sum(axis=1), 1e-14)

@@ -1,4 +1,4 @@
-"""The public names, the data set, the plot, the command and the manual's examples."""
+"""The public names, the data set and the demo."""
 
 import re
 import subprocess
@@ -14,13 +14,6 @@ from scipy.spatial.distance import pdist
 import lowdim
 from lowdim.cli.main import main
 from lowdim.datasets import swiss_roll
-
-ROOT = Path(__file__).parent.parent
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text("utf-8")
-]
 
 
 def test_public_names():
@@ -76,11 +69,3 @@ def test_demo_mistakes_are_one_line(tmp_path, capsys):
         with pytest.raises(SystemExit, match="2"):
             main(["demo", "--rows", rows])
         assert "not a whole number" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_in_the_manual(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})

@@ -143,6 +143,10 @@ class Arrays:
     def row_squares(self, array: Array) -> Array:
         return self.xp.sum(array * array, axis=1)
 
+    def wide_row_squares(self, array: Array) -> Array:
+        """In float64."""
+        return self.row_squares(self.cast(array))
+
     def at_least(self, values: Array, bound: float) -> Array:
         """Keeps NaN. CuPy's `clip`, as the array API wraps it, waits for the device."""
         return self.xp.where(values < bound, bound, values)

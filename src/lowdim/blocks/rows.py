@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -289,78 +288,3 @@ def check_same_backend(rows: Rows, other: Array, whose: str) -> None:
             f"{rows.name} is an array of {rows.home}, but {whose} is of {backend_of(other)}. "
             "They must use the same namespace and device: convert one of them."
         )
-
-
-def as_weights(sample_weight: Any, rows: Rows) -> Array | None:
-    """One float64 weight for each row, on the rows' device."""
-    return None if sample_weight is None else rows.column(sample_weight, "sample_weight", _weights)
-
-
-def _weights(sample_weight: Any, rows: Rows) -> Array:
-    backend, source = rows.backend, backend_of(sample_weight)
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(rows.count, sample_weight)
-    weights = backend.cast(move(source.adopt(sample_weight, "sample_weight"), backend))
-    if tuple(weights.shape) != (rows.count,):
-        raise ValueError(
-            f"sample_weight has shape {tuple(weights.shape)}, but needs one weight for each "
-            f"row: ({rows.count},)."
-        )
-    is_bad = ~(backend.xp.isfinite(weights) & (weights >= 0))
-    if backend.xp.any(is_bad):
-        row = int(backend.xp.nonzero(is_bad)[0][0])
-        raise ValueError(
-            f"sample_weight is {float(weights[row])} at row {rows.skipped + row}. Weights must be "
-            "finite and not negative."
-        )
-    return weights
-
-
-def fill_rows(
-    job: Job,
-    rows: Rows,
-    fill: Callable[[slice, Array], Array],
-    width: int,
-    dtype: str,
-    *,
-    sparse: bool = False,
-    allow_nan: bool = False,
-    row_bytes: float = 0,
-    threads: int | None = None,
-    refuse: Callable[[slice], None] | None = None,
-) -> Array:
-    """A result for each row. `fill(span, out)` writes a block's, and returns its finiteness."""
-    job.check_output(rows.count * width, dtype, "transform them in batches")
-    out = job.backend.empty((rows.count, width), dtype)
-
-    bytes_each = row_bytes + 16 * ((rows.entries_per_row if sparse else rows.width) + width)
-    with watching(
-        job.backend, refuse or partial(rows.refuse_overflow, allow_nan=allow_nan)
-    ) as require:
-
-        def work(span: slice) -> None:
-            with np.errstate(all="ignore"):
-                require(fill(span, out[span, :]), span)
-
-        job.map(
-            "transforming", work, job.blocks(rows.count, bytes_each, at_least=256), threads=threads
-        )
-    return out
-
-
-def map_rows(
-    job: Job,
-    rows: Rows,
-    compute: Callable[[slice], Array],
-    width: int,
-    dtype: Precision | None = None,
-    **options: Any,
-) -> Array:
-    """`fill_rows` with the results of `compute(span)`."""
-    backend, dtype = job.backend, dtype or rows.dtype
-
-    def fill(span: slice, out: Array) -> Array:
-        out[...] = backend.cast(compute(span), dtype)
-        return backend.finiteness(out)
-
-    return fill_rows(job, rows, fill, width, dtype, **options)

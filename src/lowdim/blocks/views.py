@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from lowdim.backends import Array, Backend, Precision, backend_of, host
 from lowdim.blocks.job import Job, Selection, length
-from lowdim.blocks.rows import Rows, as_rows, map_rows
+from lowdim.blocks.mapping import map_rows
+from lowdim.blocks.rows import Rows, as_rows
 
 
 @dataclass(frozen=True)

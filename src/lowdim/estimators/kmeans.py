@@ -13,7 +13,8 @@ from lowdim.backends.precision import wide_enough
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import laid_out, relocate
-from lowdim.blocks.rows import Rows, as_rows, as_weights
+from lowdim.blocks.rows import Rows, as_rows
+from lowdim.blocks.weights import as_weights
 from lowdim.estimators.clusterer import Clusterer
 from lowdim.solvers.moments import column_moments
 from lowdim.solvers.prototypes.codebook import Codebook

@@ -13,7 +13,8 @@ from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.labels import as_labels
 from lowdim.blocks.placement import relocate
-from lowdim.blocks.rows import Rows, as_weights, refuse_dask
+from lowdim.blocks.rows import Rows, refuse_dask
+from lowdim.blocks.weights import as_weights
 from lowdim.estimators.base import Estimator, as_result
 from lowdim.solvers.lda.discriminants import Discriminants, find_discriminants
 from lowdim.solvers.lda.moments import Classes

@@ -12,7 +12,8 @@ from lowdim.backends import Array, Precision, backend_of
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import brought_home
-from lowdim.blocks.rows import Rows, as_weights
+from lowdim.blocks.rows import Rows
+from lowdim.blocks.weights import as_weights
 from lowdim.estimators.base import Estimator, as_result, generator, tolerance
 from lowdim.solvers import pca
 from lowdim.solvers.moments import Sum

@@ -118,7 +118,7 @@ class ExpandedRbf(InnerKernel):
 
     def prepare(self, rows: Rows, selection: Selection) -> Any:
         block = super().prepare(rows, selection)
-        squares = rows.backend.row_squares(rows.backend.cast(block))
+        squares = rows.backend.wide_row_squares(block)
         return block, rows.backend.narrow(self.gamma * squares, self.dtype)
 
     def tile(self, backend: Backend, left: Any, right: Any, out: Array) -> Array:
@@ -260,11 +260,11 @@ def _offset(centred: bool, typical_exponent: float) -> float:
     return 1.0 if centred and typical_exponent < 0.7 else 0.0
 
 
-def _longest_row(job: Job, rows: Rows, sparse: bool, origin: Array | None) -> Largest:
-    backend, moved = job.backend, InnerKernel(dtype="float64", sparse=sparse, origin=origin)
+def _longest_row(job: Job, rows: Rows, moved: InnerKernel) -> Largest:
+    backend = job.backend
 
     def of_block(span: slice) -> Largest:
-        return Largest(backend.xp.max(backend.row_squares(moved.prepare(rows, span))))
+        return Largest(backend.xp.max(backend.wide_row_squares(moved.prepare(rows, span))))
 
     return summarise(job, "measuring", of_block, job.blocks(rows.count, 16 * rows.entries_per_row))
 
@@ -283,7 +283,8 @@ def _rbf(
     if sparse or rows.width > backend.direct_features:
         typical = variance + (float(mean @ mean) if sparse else 0.0)
         origin = None if sparse else mean
-        longest = float(rows.reduce(job.quiet(), _longest_row, sparse, origin).value)
+        moved = InnerKernel(dtype=dtype, sparse=sparse, origin=origin)
+        longest = float(rows.reduce(job.quiet(), _longest_row, moved).value)
         for precision in (dtype, "float64"):
             if gamma * longest <= _EXPANSION_REACH[precision] and typical <= 1e3 * variance:
                 return ExpandedRbf(

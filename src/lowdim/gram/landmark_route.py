@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from lowdim.backends import Array, Backend
 from lowdim.blocks.job import Job, length
-from lowdim.blocks.rows import Rows, fill_rows
+from lowdim.blocks.mapping import fill_rows
+from lowdim.blocks.rows import Rows
 from lowdim.gram.columns import Anchors
 from lowdim.gram.embedding import Embedding
 from lowdim.gram.landmarks import choose_landmarks, diagonal
@@ -86,9 +87,10 @@ def landmark_moments(
     return summarise(job, "landmark moments", of_block, blocks, each, columns.threads)
 
 
-def embed_by_landmarks(request: Request, checked: int = 100) -> Embedding:
-    """The residuals come from about `checked` exact rows of the matrix."""
+def embed_by_landmarks(request: Request, checked: int = 0) -> Embedding:
+    """The residuals come from about `checked` exact rows. Each costs as much as a landmark."""
     assert request.landmarks
+    checked = checked or min(max(request.landmarks // 2, 48), 100)
     backend, xp, size = request.job.backend, request.job.backend.xp, request.rows.count
     job = request.job.reserve(
         48 * request.landmarks**2,

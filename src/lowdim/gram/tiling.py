@@ -56,8 +56,8 @@ def _choose_edge(job: Job, matrix: KernelMatrix, triangle: bool, width: int, fus
 class Tiling:
     """All tiles of a matrix, or only its upper triangle. Tasks may hold `width` vectors.
 
-    A `band` is the triangle's first so many rows.
-    `fused` tiles need no memory of their own. They are far larger, and come only from `sides`.
+    With `band`, only that many rows at the top of the triangle are tiled. `fused` tiles need no
+    memory of their own: they are far larger, and come only from `sides`.
     """
 
     def __init__(

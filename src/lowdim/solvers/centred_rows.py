@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from lowdim.backends import Array, Precision
 from lowdim.backends.precision import EPS
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, fill_rows, map_rows
+from lowdim.blocks.mapping import fill_rows, map_rows
+from lowdim.blocks.rows import Rows
 from lowdim.solvers.moments import Sum, summarise
 from lowdim.solvers.operators import dense_by_products
 

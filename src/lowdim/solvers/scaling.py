@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from lowdim.backends import Array, backend_of
 from lowdim.backends.precision import EPS
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, fill_rows
+from lowdim.blocks.mapping import fill_rows
+from lowdim.blocks.rows import Rows
 from lowdim.solvers.moments import ColumnMoments
 
 

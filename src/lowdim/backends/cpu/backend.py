@@ -278,6 +278,12 @@ class CpuBackend(NumpyBackend):
             offset = (counts * means).sum(axis=0) / np.maximum(count, 1)
             return count, origin, offset, (squares + counts * (means - offset) ** 2).sum(axis=0)
 
+    def wide_row_squares(self, array: Array) -> Array:
+        if host.is_sparse(array) or array.dtype != np.float32:
+            return super().wide_row_squares(array)
+        plain_kernels.row_squares(array.dtype)(_unit_stride(array), out := np.empty(len(array)))
+        return out
+
     def transposed(self, array: Array) -> Array:
         if array.dtype not in _FLOATS or array.size < 2**12:
             return super().transposed(array)

@@ -5,6 +5,8 @@ Their portable twins in `Backend` state what each computes.
 
 import math
 
+import numpy as np
+
 from lowdim.backends.cpu.jit import kernel
 from lowdim.backends.cpu.lanes import row_of
 from lowdim.backends.precision import Array
@@ -20,6 +22,15 @@ def tile_sums(tile: Array, row_sums: Array, column_sums: Array) -> None:
             total += row[j]
             columns[j] += row[j]
         row_sums[i] = total
+
+
+@kernel("in2 out1:f8", reorder=True)
+def row_squares(block: Array, out: Array) -> None:
+    for i in range(block.shape[0]):
+        row, total = row_of(block, i, block.shape[1]), 0.0
+        for j in range(row.size):
+            total += np.float64(row[j]) ** 2
+        out[i] = total
 
 
 @kernel("out2 in1:f8 in1:f8")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from lowdim.backends import Array, Backend, backend_of
 from lowdim.backends.precision import EPS, wide_enough
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, fill_rows
+from lowdim.blocks.mapping import fill_rows
+from lowdim.blocks.rows import Rows
 from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.lda.within import Within
 from lowdim.solvers.signs import signs

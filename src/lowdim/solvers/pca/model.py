@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from lowdim.backends import Array, Backend, backend_of
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, fill_rows, map_rows
+from lowdim.blocks.mapping import fill_rows, map_rows
+from lowdim.blocks.rows import Rows
 from lowdim.solvers.centred_rows import CentredRows
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from lowdim.backends import Array, Precision, backend_of, move
 from lowdim.blocks.job import Job
-from lowdim.blocks.rows import Rows, fill_rows
+from lowdim.blocks.mapping import fill_rows
+from lowdim.blocks.rows import Rows
 from lowdim.solvers.moments import Sum, summarise
 
 
