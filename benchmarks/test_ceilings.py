@@ -1,7 +1,6 @@
 """The hot kernels' rates on all threads, and what this machine's BLAS and memory can do."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import numpy as np
 import pytest
@@ -19,29 +18,21 @@ from lowdim.gram.products import TiledOperator
 pytestmark = pytest.mark.quick
 
 
-def rate(amount, call):
-    """In units of 1e9 a second."""
-    found = timing.race(None, {"": call}, lambda _: 0, lambda call: (*timing.timed(call), 0))
-    return amount / found[""]["seconds"] / 1e9
-
-
 def on_all_threads(work, array):
     with ThreadPoolExecutor(CPU.thread_count()) as pool:
         list(pool.map(work, np.array_split(array, CPU.thread_count())))
 
 
-@cache
 def ceiling(name, side):
+    """The amount of work, and the call that does it."""
     if name.endswith("GEMM"):
         matrix = normal(side, side, name.split()[0])
         other, out = matrix.copy(), matrix.copy()
-        return rate(2 * side**3, lambda: np.matmul(matrix, other, out=out))
+        return 2 * side**3, lambda: np.matmul(matrix, other, out=out)
     values = np.ones(10 * side**2)
     if name == "reading memory":
-        return rate(values.nbytes, lambda: on_all_threads(np.max, values))
-    return rate(
-        values.nbytes, lambda: on_all_threads(lambda part: part.fill(1), np.empty_like(values))
-    )
+        return values.nbytes, lambda: on_all_threads(np.max, values)
+    return values.nbytes, lambda: on_all_threads(lambda part: part.fill(1), np.empty_like(values))
 
 
 def scatter(rows):
@@ -96,9 +87,14 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_kernel(record, size, name):
+def test_kernel(record, size, tiny, name):
     limit, amount, call = KERNELS[name](size)
-    unit = "GFLOP/s" if limit.endswith("GEMM") else "GB/s"
+    most, plain = ceiling(limit, size(2400))
+    found = timing.race(None, {"kernel": call, "ceiling": plain}, lambda _: 0, once=tiny)
     record(
-        name, rate=rate(amount, call), unit=unit, limit=limit, ceiling=ceiling(limit, size(2400))
+        name,
+        rate=amount / found["kernel"]["seconds"] / 1e9,
+        ceiling=most / found["ceiling"]["seconds"] / 1e9,
+        unit="GFLOP/s" if limit.endswith("GEMM") else "GB/s",
+        limit=limit,
     )

@@ -198,3 +198,15 @@ def test_scatter_in_tiles(rng, dtype, order, threads):
 
 def test_wide_row_squares(tile):
     assert_close(CPU.wide_row_squares(tile), (tile.astype(float) ** 2).sum(axis=1), 1e-14)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 8, 9, 17, 32])
+@pytest.mark.parametrize("shape", [(5, 4), (4096, 1), (4098, 2), (4098, 3), (4099, 3), (199, 33)])
+def test_narrow_products_with_centred_rows(rng, dtype, shape, count):
+    block, origin = rng.standard_normal(shape).astype(dtype), rng.standard_normal(shape[1])
+    vectors, centred = rng.standard_normal((shape[1], count)).astype(dtype), block - origin
+    frame, tol = np.full((len(block) + 16, count), GUARD, dtype), 32 * np.finfo(dtype).eps
+    assert CPU.shifted_product(block, origin, vectors, frame[:-16])
+    assert_close(frame[:-16], centred @ vectors, tol)
+    assert (frame[-16:] == GUARD).all()
+    assert_close(CPU.shifted_scatter(block, origin, dtype), centred.T @ centred, tol)

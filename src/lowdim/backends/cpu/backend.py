@@ -36,12 +36,12 @@ def _unit_stride(array: Array) -> Array:
     return out
 
 
-def _fold(block: Array, origin: Array) -> tuple[Array, Array]:
+def _fold(block: Array, origin: Array, times: int = 32) -> tuple[Array, Array]:
     """Several short rows as one long row, which fills the vector registers."""
     height, width = block.shape
-    if width >= 32 or height % 32:
+    if width >= 32 or height % times or times == 1:
         return _unit_stride(block), _unit_stride(origin)
-    return _unit_stride(_unit_stride(block).reshape(-1, 32 * width)), np.tile(origin, 32)
+    return _unit_stride(_unit_stride(block).reshape(-1, times * width)), np.tile(origin, times)
 
 
 def _csr_arrays(block: Array) -> tuple[Array, Array, Array]:
@@ -243,12 +243,18 @@ class CpuBackend(NumpyBackend):
         width = block.shape[1]
         if width > row_kernels.WIDEST_SCATTER:
             return super().shifted_scatter(block, origin, dtype)
-        block, total = _unit_stride(self.cast(block, dtype)), np.zeros((width, width))
-        row_kernels.shifted_scatter(block.dtype)(block, _unit_stride(origin), total)
-        return total
+        # The kernel takes six columns as fast as one.
+        times = (4 if width == 1 else 2) if width <= 3 and len(block) > 2**11 else 1
+        block, origin = _fold(self.cast(block, dtype), origin, times)
+        row_kernels.shifted_scatter(block.dtype)(
+            block, origin, total := np.zeros([len(origin)] * 2)
+        )
+        times = len(origin) // width
+        with np.errstate(all="ignore"):
+            return total.reshape(times, width, times, width).trace(axis1=0, axis2=2)
 
     def shifted_product(self, block: Array, origin: Array, vectors: Array, out: Array) -> Array:
-        if not block.dtype == vectors.dtype == out.dtype:
+        if not (block.dtype == vectors.dtype == out.dtype and out.flags.c_contiguous):
             return super().shifted_product(block, origin, vectors, out)
         if vectors.shape == (1, 1):  # which would fill one lane of each vector
             return self.rescale(block, np.array([origin, vectors[0], [0.0], [0.0]]), False, out)

@@ -42,14 +42,16 @@ def _centre(block: Array, start: int, count: int, origin: Array, panel: Array) -
 def _multiply(left: Array, right: Array, out: Array, upper: bool) -> None:
     """out = left @ right, six rows by one vector at a time; at least the `upper` triangle.
 
-    Whole vectors are read and written, so `right` and `out` must be followed by padding.
+    Whole vectors are read and written, so `right` and `out` must be followed by padding. The
+    order of the writes lets the rows of `out` be packed: what spills over is then overwritten.
     """
     zero = zeros(out, _VECTOR_BYTES)
     step, last = lane_count(zero), left.shape[0] - 1
     for i in range(0, last + 1, 6):
         i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
         i4, i5 = min(i + 4, last), min(i + 5, last)
-        for c in range(i if upper else 0, right.shape[1], step):
+        first = i if upper else 0
+        for c in range(first + (right.shape[1] - 1 - first) // step * step, first - 1, -step):
             s0 = s1 = s2 = s3 = s4 = s5 = zero
             for j in range(left.shape[1]):
                 u = load(zero, right, j, c, step)
@@ -94,6 +96,7 @@ def shifted_scatter(block: Array, origin: Array, total: Array) -> None:
 
 @kernel("in2 in1:f8 in2 out2")
 def shifted_product(block: Array, origin: Array, vectors: Array, out: Array) -> bool:
+    """`out` is contiguous."""
     (height, width), count = block.shape, vectors.shape[1]
     rows = min(height, 192, 6 * max(1, _PANEL_BYTES // (6 * width * block.itemsize)))
     origins, panel = _repeated(origin, rows), np.empty(rows * width, block.dtype)
@@ -101,13 +104,14 @@ def shifted_product(block: Array, origin: Array, vectors: Array, out: Array) -> 
     for i in range(width):
         for j in range(count):
             padded[i, j] = vectors[i, j]
-    part, is_finite = np.empty((rows, count + 16), block.dtype), True
+    packed, is_finite = np.empty(rows * count + 16, block.dtype), True
+    part = packed[: rows * count].reshape(rows, count)
     for start in range(0, height, rows):
         taken = min(rows, height - start)
         _centre(block, start, taken, origins, panel)
         _multiply(panel[: taken * width].reshape(taken, width), padded[:, :count], part, False)
-        for j in range(count):
-            for i in range(taken):
-                out[start + i, j] = part[i, j]
-                is_finite &= math.isfinite(part[i, j])
+        target = row_of(out, start, taken * count)
+        for j in range(target.size):
+            target[j] = packed[j]
+            is_finite &= math.isfinite(packed[j])
     return is_finite
