@@ -74,7 +74,7 @@ def estimates(records):
         for name, estimate in _SOURCES.items()
         if "contenders" in records.get(name, {})
     ]
-    header = ["Estimate for", "The measured machine", f"{MACHINES} of it", f"{GPUS} GPUs, float32"]
+    header = ["Estimate, in float32", "The measured machine", f"{MACHINES} of it", f"{GPUS} GPUs"]
     assumptions = (
         f"Assumed: links of {figure(8e-9 * LINK_BYTES)} Gbit/s, {ROUND_TRIP_SECONDS} s of "
         f"scheduling for each pass, and GPUs that sustain {figure(GPU_OPERATIONS / 1e12)} "

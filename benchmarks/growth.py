@@ -36,8 +36,11 @@ def plot(records, path, quantity):
             if points := record["series"]:
                 values = [max(point[quantity], 1e-4) for point in points.values()]
                 style = "o-" if name in _BACK_ENDS else "s--"
-                (lines[name],) = ax.plot(points, values, style, c=f"C{names.index(name)}", ms=3)
-    picture.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
+                colour = f"C{names.index(name)}"
+                (lines[name],) = ax.plot(list(points), values, style, c=colour, ms=3)
+    picture.legend(
+        list(lines.values()), list(lines), loc="outside lower center", ncols=4, frameon=False
+    )
     picture.savefig(path, dpi=90)
 
 

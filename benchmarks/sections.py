@@ -53,7 +53,7 @@ def _comparison(record):
         record["work"] + "".join(figures),
         "; ".join([*(peer[:1] if peer else []), *absent]),
         " / ".join(figure(side["seconds"]) for side in sides),
-        figure(ratio(record), 2) if peer else "",
+        figure(ratio(record)) if peer else "",
         _goal(record),
         " / ".join(f"{side['MB']:,.0f}" for side in sides),
         " / ".join(error(side["error"]) for side in sides),
@@ -87,7 +87,7 @@ def wide_summary(records):
     level = sum(TIE <= ratio(record) < 1 / TIE for record in long)
     return (
         f"Over {len(compared)} calls of many methods and shapes, lowdim is "
-        f"{figure(geometric_mean(map(ratio, compared)), 2)} times as fast as the best peer, as a "
+        f"{geometric_mean(map(ratio, compared)):.1f} times as fast as the best peer, as a "
         f"geometric mean.\nOf the {len(long)} that take the peer over "
         f"{1000 * NOTICEABLE_SECONDS:g} ms, it is within a tenth of the peer on {level}, and "
         f"further behind on {behind}."

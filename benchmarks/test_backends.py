@@ -211,7 +211,7 @@ def test_growth(record, request, tiny, title, name):
         if not (series or tiny):
             run(given)  # loads or compiles what it needs
         result, seconds, peak = probe(lambda: run(given))  # noqa: B023
-        for _ in range(0 if tiny or seconds > longest / 4 else 2):
+        for _ in range(0 if tiny else 1 if seconds > longest / 4 else 2):
             seconds = min(seconds, timing.timed(lambda: run(given))[1])  # noqa: B023
         series[len(X)] = {"seconds": seconds, "MB": peak, "error": float(work.error(X)(result))}
         expected = np.inf if tiny else seconds * (following / rows) ** order

@@ -49,9 +49,13 @@ def dask_ml(module, name, rows, **options):
 
 @pytest.mark.parametrize(("peer", "target"), [("dask-ml", 3), ("lowdim in one process", 1 / 1.3)])
 def test_pca(on_workers, size, peer, target):
-    """The chunks are copies of one, and so have its variances."""
+    """The chunks are copies of one, and so have its variances.
+
+    dask-ml holds several copies of the rows, for which 24 GB are too few in float64.
+    """
     height, count = size(156_250), size(64, 2)
-    rows, piece = held(lazily(lambda _: normal(height, 100), count)), normal(height, 100)
+    make = partial(normal, height, 100, "float32" if peer == "dask-ml" else "float64")
+    rows, piece = held(lazily(lambda _: make(), count)), make()
     exact = np.linalg.eigvalsh(np.cov(piece.T, ddof=0))[::-1][:10] / (1 - 1 / len(rows))
     if peer == "dask-ml":
         theirs = dask_ml("decomposition", "PCA", rows, n_components=10, svd_solver="full")

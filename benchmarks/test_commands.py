@@ -121,11 +121,12 @@ def test_other_commands(compare, folder, size, name):
         rows > 10**5
     )
     write(X, source := folder / "in.csv", **({"y": y} if name == "lda" else {}))
-    exact = first_rows(script(name, source, folder / "exact.csv"))
+    is_known = name == "kmeans"
+    exact = y[:200, None] if is_known else first_rows(script(name, source, folder / "exact.csv"))
 
     def error(path):
         found = first_rows(path)
-        if name == "kmeans":  # the share of pairs that only one of them puts together
+        if is_known:  # the share of pairs that it puts together or apart wrongly
             return np.mean((found == found.T) != (exact == exact.T))
         pairs = zip(abs(found - found.mean(0)).T, abs(exact - exact.mean(0)).T, strict=True)
         return max(gap(ours / ours.max(), theirs / theirs.max()) for ours, theirs in pairs)

@@ -32,8 +32,11 @@ def traced(call):
         tracemalloc.stop()
 
 
-def _further_runs(seconds):
-    return 0 if seconds > 20 else 1 if seconds > 4 else 2 if seconds > 0.6 else 3
+def _further_runs(seconds, probe):
+    """Tracing slows code that allocates often, so a traced run never stands alone."""
+    if seconds > 20 and probe is not traced:
+        return 0
+    return 1 if seconds > 4 else 2 if seconds > 0.6 else 3
 
 
 def _best_run(call):
@@ -54,7 +57,7 @@ def race(benchmark, calls, error, probe=traced, once=False):
             continue
         result, seconds, peak = probe(call)
         found[name] = {"seconds": seconds, "MB": peak, "error": float(error(result))}
-        left[name] = 0 if once else _further_runs(seconds)
+        left[name] = 0 if once else _further_runs(seconds, probe)
         del result
 
     def one_round():

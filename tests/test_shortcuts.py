@@ -135,3 +135,11 @@ def test_short_edges_among_many_features_keep_their_digits(rng):
     X[30:] = X[:30] + 1e-7 * rng.standard_normal((30, 40))
     found = lowdim.Isomap(n_neighbors=8).fit(X).dist_matrix_.diagonal(30)
     assert_close(found, np.linalg.norm(X[30:] - X[:30], axis=1), 1e-13)
+
+
+def test_inner_products_of_two_tables_are_right_or_refused(rng):
+    X, Y = rng.standard_normal((700, 30), "float32"), rng.standard_normal((90, 30), "float32")
+    assert_close(lowdim.gram_matrix(X, Y, kernel="linear"), X.astype(float) @ Y.T, 1e-6)
+    X[3] = 3e38
+    with pytest.raises(ValueError, match="overflows"):
+        lowdim.gram_matrix(X, Y, kernel="linear")

@@ -148,9 +148,8 @@ def class_moments(
                 )
         return ClassMoments(classes, mean, sums)
 
-    longest = min(
-        max(2048, 6 * width, 4 * count) * min(matrices, 8), max(256, int(BLOCK_WORK / width**2))
-    )
+    wanted = max(max(2048, 6 * width, 4 * count) * min(matrices, 8), 2**18 // width)
+    longest = min(wanted, max(256, int(BLOCK_WORK / width**2)))
     blocks = job.blocks(
         rows.count, 112 * width + 8 * count * backend.is_asynchronous, at_least=longest
     )
