@@ -169,3 +169,12 @@ def test_a_cut_off_or_foreign_file(shell, name, damage):
     shell.write(gzip.compress(CLEAN.encode()), "in.csv.gz")
     shell.write(damage((shell.folder / name).read_bytes()), name)
     assert name in shell.refuses(f"pca {name}")
+
+
+@pytest.mark.parametrize("name", ["Total", " GRAND TOTAL:"])
+def test_a_last_row_of_totals_is_not_taken_for_data(shell, name):
+    named = "id,a,b,c\n" + "".join(f"s{n},{row}\n" for n, row in enumerate(ROWS))
+    shell.write(f"{named}{name},90,270,30\n\n")
+    assert "line 32: the last row is named" in shell.refuses("pca in.csv")
+    shell.write(named.replace("s3,", "Total,"))
+    assert_close(numbers(shell.run("pca in.csv")), SCORES, 1e-12)

@@ -118,10 +118,23 @@ class TextSource(Source):
     def batches(
         self, used: list[int], carried: list[int], piece: Piece | None = None
     ) -> Iterator[Batch]:
+        last = None
         with self._naming_the_cause():
             for batch, lines in read_ahead(self._records(piece)):
                 if len(lines):
+                    last = batch[-1:], lines[-1]
                     yield self._converted(batch, lines, used, carried)
+        if used and last and (piece is None or piece.stop == self.path.stat().st_size):
+            self._refuse_totals(*last)
+
+    def _refuse_totals(self, row: Any, line: int) -> None:
+        """Spreadsheets end a table with one, which would outweigh all the rows of data."""
+        first = next(filter(None, (cell[0].as_py().strip() for cell in row.columns)), "")
+        if first.lower().rstrip(":") in ("total", "totals", "grand total"):
+            raise ValueError(
+                f"{self.path}, line {line}: the last row is named {first!r}, so it may hold sums "
+                "and not data. Delete it, or give it another name."
+            )
 
     def _converted(
         self, batch: Any, lines: np.ndarray, used: list[int], carried: list[int]
