@@ -10,9 +10,10 @@ from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import UnitRows
 from lowdim.gram.embedding import Embedding
 from lowdim.gram.request import Request
-from lowdim.gram.scoring import scored
+from lowdim.gram.scoring import batches, scored
 from lowdim.solvers import pca
 from lowdim.solvers.centred_rows import CentredRows
+from lowdim.solvers.moments import Sum
 from lowdim.solvers.spectrum import Spectrum
 from lowdim.solvers.subspace import straightening
 
@@ -40,6 +41,17 @@ class LinearProjector:
         return replace(self, directions=self.directions * flips)
 
 
+def _inner_products(job: Job, rows: Rows, projector: LinearProjector) -> Sum:
+    """Of the scores, in float64."""
+    backend, width = job.backend, projector.directions.shape[1]
+    job, found = batches(job, rows, width)
+    total = backend.zeros((width, width))
+    for span in found:
+        scores = projector.centred(job, rows.part(span)).times(job, projector.directions)
+        total += backend.inner(scores, scores)
+    return Sum(total)
+
+
 def _squared_lengths(projector: LinearProjector, job: Job, rows: Rows, _: Array) -> Array:
     scores = projector.centred(job, rows).times(job, projector.directions)
     return job.backend.column_norms(scores) ** 2
@@ -59,16 +71,14 @@ def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
     vectors = LinearProjector(
         axes.mean.value, axes.directions * backend.reciprocal(roots), unit_rows, "float64"
     )
-    # With C the centred rows and v = C d, v'v is d'C'C d, and the residual C (C'C d - l d).
-    centred = CentredRows(view, axes.mean.value, "float64")
-    images = centred.scatter_times(scoring, vectors.directions)
-    gram = backend.inner(vectors.directions, images)
-    correction = straightening(backend, (gram + gram.T) / 2)
-    directions, images = vectors.directions @ correction, images @ correction
+    gram = rows.reduce(scoring, _inner_products, vectors).total
+    directions = vectors.directions @ straightening(backend, gram)
+    # With C the centred rows and v = C d, the residual is C (C'C d - l d).
+    images = CentredRows(view, axes.mean.value, "float64").scatter_times(scoring, directions)
     errors = replace(vectors, directions=images / unit - directions * (axes.values / unit))
 
     floor = (EPS[rows.dtype] / 2 + 32 * EPS["float64"]) * backend.peak(axes.values)
-    spectrum = Spectrum(axes.values, None, 0 * roots, floor, 0.0, axes.passes + 2, zero_level=0.0)
+    spectrum = Spectrum(axes.values, None, 0 * roots, floor, 0.0, axes.passes + 3, zero_level=0.0)
     kept = spectrum.rank if request.count is None else request.count
     projector = replace(vectors, directions=backend.resize_columns(directions * roots, kept))
     embedding = Embedding(spectrum.leading(kept), axes.total, "pca", projector)
