@@ -247,8 +247,9 @@ class Backend(Arrays):
 
     def two_least(self, block: Array, centres: Array) -> tuple[Array, Array, Array]:
         """`nearest`, and the squared distance from the next centre."""
-        squares = self.xp.sort(self.squared_distances(block, centres), axis=1)
-        return *self.nearest(block, centres), squares[:, 1]
+        squares = self.squared_distances(block, centres)
+        ordered = self.xp.sort(squares, axis=1)
+        return self.cast(self.xp.argmin(squares, axis=1), "int32"), ordered[:, 0], ordered[:, 1]
 
     def group_sums(
         self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
