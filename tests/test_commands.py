@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import oracles
@@ -165,16 +164,17 @@ def test_a_full_disk_leaves_the_old_outputs(shell, monkeypatch):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_kill_leaves_the_old_output(shell, rng, stop):
-    np.save("in.npy", rng.random((200_000, 5)))
+    """The signal comes when the new output is written, and not yet in its place."""
+    np.save("in.npy", rng.random((100, 5)))
     shell.write("old", "out.csv")
-    process = subprocess.Popen(
-        [sys.executable, "-m", "lowdim", "kpca", "in.npy", "-q", "-o", "out.csv"]
-    )
-    while not list(shell.folder.glob(".*.partial")) and process.poll() is None:
-        time.sleep(0.01)
-    time.sleep(0.05)
-    process.send_signal(stop)
-    assert process.wait() != 0
+    code = f"""
+import os, signal
+from lowdim.cli.main import main
+os.fsync = lambda _: signal.raise_signal({stop.value})
+raise SystemExit(main("pca in.npy -q -o out.csv".split()))
+"""
+    status = subprocess.call([sys.executable, "-c", code])
+    assert status == (130 if stop == signal.SIGTERM else -stop)
     assert (shell.folder / "out.csv").read_text() == "old"
     assert stop == signal.SIGKILL or not list(shell.folder.glob(".*"))
 

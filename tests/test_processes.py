@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from oracles import assert_close
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import lowdim
-from lowdim.backends import threads
+from lowdim.backends import CPU, threads
 from lowdim.backends.cpu import lapack
 
 pytestmark = pytest.mark.host_only
@@ -29,9 +30,7 @@ def fit():
 
 
 def python(code, **options):
-    done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, timeout=300, **options
-    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -94,34 +93,65 @@ finish.set()
     assert python(FIT + code) == "True True"
 
 
-@posix_only
-@pytest.mark.parametrize(
-    ("rows", "count"), [(1_000_000, 2), (6000, None)], ids=["streamed", "dense"]
-)
-def test_ctrl_c_stops_a_fit_and_leaves_the_model(rows, count):
-    """Uninterrupted, these fits take from tens of seconds to hours."""
-    code = f"""
-import signal, threading, time
-signal.signal(signal.SIGINT, signal.default_int_handler)
-model = lowdim.KernelPCA({count}, kernel="rbf").fit(X[:400])
-before = model.eigenvalues_
-X = lowdim.datasets.swiss_roll({rows}, random_state=0)[0]
-threading.Timer(1.5, print, ["running"], {{"flush": True}}).start()
-try:
-    model.fit(X)
-except KeyboardInterrupt:
-    print(model.eigenvalues_ is before)
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", FIT + code], stdout=subprocess.PIPE, text=True
-    ) as child:
-        try:
-            assert child.stdout.readline() == "running\n"
-            child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=20)[0] == "True\n"
-            assert child.returncode == 0
-        finally:
-            child.kill()
+@pytest.fixture
+def ctrl_c():
+    """Presses Ctrl-C. A shell starts its background jobs with that signal ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_ctrl_c_stops_a_streamed_pass_and_leaves_the_model(rng, monkeypatch, ctrl_c):
+    X = rng.random((2900, 3))
+    model = lowdim.KernelPCA(2, kernel="rbf", method="streamed").fit(X)
+    assert model.method_ == "streamed"
+    before, running = model.eigenvalues_, threading.enumerate()
+    add_product, pressed = type(CPU).add_product, threading.Event()
+
+    def interrupted(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            pressed.set()
+            ctrl_c()
+        pressed.wait()  # so that the helpers leave a tile to the main thread
+        add_product(*arguments)
+
+    monkeypatch.setattr(type(CPU), "add_product", interrupted)
+    with threadpool_limits(2, user_api="blas"), pytest.raises(KeyboardInterrupt) as stop:
+        model.fit(2 * X)
+    assert "multiply" in [entry.name for entry in stop.traceback]
+    assert model.eigenvalues_ is before
+    assert set(threading.enumerate()) <= set(running)
+
+
+def test_ctrl_c_stops_a_dense_fit_and_leaves_the_model(rng, monkeypatch, ctrl_c):
+    X = rng.random((1000, 3))
+    model = lowdim.KernelPCA(kernel="rbf").fit(X[:100])
+    before, counts = model.eigenvalues_, blas_threads()
+
+    def eigh(matrix):
+        assert matrix.shape == (1000, 1000)
+        ctrl_c()
+
+    monkeypatch.setattr(np.linalg, "eigh", eigh)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X)
+    assert model.eigenvalues_ is before
+    assert blas_threads() == counts
+
+
+def test_ctrl_c_starts_no_further_work(ctrl_c):
+    started, pressed = [], threading.Event()
+
+    def work(item):
+        started.append(item)
+        if threading.current_thread() is threading.main_thread():
+            pressed.set()
+            ctrl_c()
+        pressed.wait()
+
+    with threads.pool(2), pytest.raises(KeyboardInterrupt):
+        threads.map_in_order(work, range(1000), id, 4)
+    assert len(started) <= 6  # the helper's first, the interrupted one, and those in flight
 
 
 @pytest.fixture
