@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import column_or_1d
 
 from lowdim.backends import CPU, Array, backend_of, move
+from lowdim.backends.caller import warn
 from lowdim.blocks.rows import Rows
 
 
@@ -16,7 +18,14 @@ def as_labels(y: Any, rows: Rows) -> Array:
 
 
 def _labels(y: Any, rows: Rows) -> Array:
-    labels = column_or_1d(y if backend_of(y) is CPU else move(y, CPU), warn=True)
+    y = y if backend_of(y) is CPU else move(y, CPU)
+    labels = column_or_1d(y)
+    if np.asarray(y).ndim == 2:
+        warn(
+            "A column-vector y was passed when a 1d array was expected. Please change the shape "
+            "of y to (n_samples, ), for example using ravel().",
+            DataConversionWarning,
+        )
     if len(labels) != rows.count:
         raise ValueError(
             f"y has {len(labels):,} labels, but X has {rows.count:,} rows. Give one for each."

@@ -1,6 +1,5 @@
 """Kernel principal component analysis."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -9,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from lowdim.backends import Array, backend_of, move
+from lowdim.backends.caller import warn
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows, refuse_dask
@@ -211,12 +211,10 @@ class KernelPCA(SpectralEstimator):
         largest = embedding.spectrum.backend.peak(embedding.spectrum.values)
         is_identity = abs(largest - 1) < 1e-3 and embedding.trace > 0.999 * (size - 1)
         if self.kernel in ("rbf", "laplacian") and is_identity:
-            warnings.warn(
+            warn(
                 f"gamma={self.gamma_:g} is too large for these data: no two rows are close at that "
                 "scale, so the kernel matrix is the identity and the components are arbitrary. "
                 "Lower gamma, or use gamma='variance'.",
-                UserWarning,
-                stacklevel=2,
             )
 
     def inverse_transform(self, X: Any) -> Array:

@@ -1,6 +1,5 @@
 """k-means clustering."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from lowdim.backends import Array, Precision
+from lowdim.backends.caller import warn
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
@@ -129,11 +129,10 @@ class KMeans(Clusterer):
             best = found if best is None or found.inertia < best.inertia * (1 - 1e-9) else best
         assert best
         if best.filled < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"Only {best.filled} of the {self.n_clusters} clusters have rows, as X has too "
                 "few distinct ones. Lower n_clusters.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         self.cluster_centers_ = backend.cast(best.codebook.prototypes, rows.dtype)
         self.inertia_, self.n_iter_ = best.inertia, best.iterations

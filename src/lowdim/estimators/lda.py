@@ -1,6 +1,5 @@
 """Linear discriminant analysis."""
 
-import warnings
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,6 +8,7 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
 from lowdim.backends import CPU, Array, Precision, backend_of, is_dask, move
+from lowdim.backends.caller import warn
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.labels import as_labels
@@ -232,10 +232,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
                 f"zero, and one for each of the {count} classes."
             )
         if abs(priors.sum() - 1) > 1e-5:
-            warnings.warn(
-                f"The priors do not sum to 1, so they are divided by {priors.sum():g}.",
-                stacklevel=2,
-            )
+            warn(f"The priors do not sum to 1, so they are divided by {priors.sum():g}.")
         return move(priors / priors.sum(), backend)
 
     @property

@@ -1,10 +1,10 @@
 """What every route returns: eigenpairs, their error, and a projector for new rows."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 from lowdim.backends import Array
+from lowdim.backends.caller import warn
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.spectrum import Spectrum
@@ -82,9 +82,7 @@ class Embedding:
             amount = f"{kept / self.trace:.1%} of" if self.trace > 0 else "more than"
             findings.append(f"the components add up to {amount} the trace")
         if findings:
-            warnings.warn(
+            warn(
                 f"{cause}, so the matrix has negative eigenvalues: {'; '.join(findings)}. "
                 "The embedding leaves them out; fewer components are more faithful.",
-                UserWarning,
-                stacklevel=2,
             )

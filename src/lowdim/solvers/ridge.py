@@ -1,10 +1,9 @@
 """(A + alpha I) x = b, for a symmetric operator A."""
 
-import warnings
-
 from sklearn.exceptions import ConvergenceWarning
 
 from lowdim.backends import Array
+from lowdim.backends.caller import warn
 from lowdim.solvers.operators import Operator
 from lowdim.solvers.sketch import Sketch
 
@@ -44,10 +43,9 @@ def solve_iteratively(
         distance = energy * backend.reciprocal(xp.sum(direction * image, axis=0))
         solution += direction * distance
         residual = residual - image * distance
-    warnings.warn(
+    warn(
         f"The inverse transform was fitted to a relative residual of {worst:.1e}, short of "
         f"{tol:g}. Raise alpha.",
         ConvergenceWarning,
-        stacklevel=2,
     )
     return solution * lengths

@@ -1,11 +1,11 @@
 """Eigenpairs with their measured error, and the one place that decides their rank."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 from sklearn.exceptions import ConvergenceWarning
 
 from lowdim.backends import Array, Backend, backend_of
+from lowdim.backends.caller import warn
 from lowdim.solvers.operators import Operator, rounding_floor, zero_level
 
 
@@ -40,12 +40,11 @@ class Spectrum:
             worst = self.backend.peak(
                 (self.residuals + self.floor) * self.backend.reciprocal(scale)
             )
-            warnings.warn(
+            warn(
                 f"The eigensolver stopped after {self.passes} passes at a relative residual of "
                 f"{worst:.1e}, short of tol={tol:g}. Ask for another number of components, "
                 "or raise tol or memory_limit.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
 
     def positive_part(self) -> "Spectrum":

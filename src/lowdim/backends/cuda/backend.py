@@ -1,9 +1,9 @@
 """A GPU with Numba CUDA kernels: it shapes their grids, and falls back on their twins."""
 
 import threading
-import warnings
 from typing import Any
 
+from lowdim.backends.caller import warn
 from lowdim.backends.cuda.plain import GpuBackend
 from lowdim.backends.cuda.runtime import Runtime
 from lowdim.backends.cuda.trials import check_against_twin
@@ -49,12 +49,11 @@ class CudaBackend(GpuBackend):
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
             self.failures[variant] = reason
             if len(self.failures) == 1:
-                warnings.warn(
+                warn(
                     f"The CUDA kernel {variant} is not usable ({reason}). Slower portable code "
                     "takes its place on the same GPU. lowdim's extra cuda12 or cuda13 installs "
                     "what the kernels need, and `lowdim info` tries them.",
                     RuntimeWarning,
-                    stacklevel=2,
                 )
 
     def _makes_distances(self, dtype: Precision) -> bool:

@@ -1,12 +1,12 @@
 """The connected graph that joins each row to its neighbours."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from lowdim.backends import Array, graphs
+from lowdim.backends.caller import warn
 from lowdim.backends.graphs import Search
 from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.rows import Rows
@@ -86,11 +86,9 @@ class Neighbourhood:
                 f"The graph of neighbours has {count:,} pieces, and the sparse matrix holds no "
                 f"distances that could join them. {remedy}, or pass all distances."
             )
-        warnings.warn(
+        warn(
             f"The graph of neighbours has {count:,} pieces, which are now joined where they are "
             f"closest. Distances between the pieces mean little. {remedy}.",
-            UserWarning,
-            stacklevel=2,
         )
         found = [
             self._bridges_to(rows, pieces, piece) for piece in range(min(count - 1, _MAIN_PIECES))
