@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from oracles import assert_close
 from sklearn import discriminant_analysis
 from sklearn.covariance import OAS
 
+from lowdim import KMeans
 from lowdim import LinearDiscriminantAnalysis as LDA
 
 Theirs = discriminant_analysis.LinearDiscriminantAnalysis
@@ -65,6 +68,41 @@ def test_shrinkage_is_scikit_learns_and_spares_the_class_means(library, rng, sha
     assert_close(library.get(ours.covariance_), theirs.covariance_, 1e-11)
     assert_close(library.get(ours.predict_proba(library.put(X))), theirs.predict_proba(X), 1e-8)
     assert library.get(ours.explained_variance_ratio_).sum() == pytest.approx(1, abs=1e-12)
+
+
+class PlainCovariance:
+    """No scikit-learn estimator: it has no parameters, and `fit` returns nothing."""
+
+    def __init__(self, estimate=lambda X: np.cov(X.T), held=None):
+        self.estimate = estimate
+        self.held = held
+
+    def fit(self, X):
+        self.covariance_ = self.estimate(X)
+
+
+@pytest.mark.parametrize("features", [1, 4])
+@pytest.mark.parametrize("held", [None, threading.Lock()], ids=["plain", "with a lock"])
+def test_any_object_can_estimate_the_covariance(rng, features, held):
+    X, y = classes(rng, features=features)
+    given = PlainCovariance(held=held)
+    ours = LDA(covariance_estimator=given).fit(X, y)
+    assert not hasattr(given, "covariance_")
+    theirs = Theirs("lsqr", covariance_estimator=given).fit(X, y)
+    assert_close(ours.predict_proba(X), theirs.predict_proba(X), 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (KMeans(1), "KMeans does not have a covariance_"),
+        (PlainCovariance(lambda X: X.var(axis=0)), r"shape \(1, 6\) with 0 NaN"),
+        (PlainCovariance(lambda X: np.cov(X.T) * np.nan), "36 NaN"),
+    ],
+)
+def test_a_covariance_estimator_must_give_a_covariance(rng, estimator, message):
+    with pytest.raises(ValueError, match=message):
+        LDA(covariance_estimator=estimator).fit(*classes(rng))
 
 
 @pytest.mark.parametrize("features", [5, 90, 700])

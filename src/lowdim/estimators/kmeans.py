@@ -113,7 +113,8 @@ class KMeans(Clusterer):
                 "Lower it."
             )
         job, rows = laid_out(job, rows)
-        backend, weights = job.backend, as_weights(sample_weight, rows)
+        job, weights = as_weights(job, sample_weight, rows)
+        backend = job.backend
         moments = column_moments(job.quiet(), rows, weights)
         if not (weight := float(moments.mean.weight[0])):
             raise ValueError("sample_weight is zero for all rows. Some weights must be positive.")
@@ -172,10 +173,8 @@ class KMeans(Clusterer):
         """Minus the inertia of X."""
 
         def inertia(job: Job, rows: Rows) -> float:
-            codebook, weights = (
-                relocate(self._codebook, job.backend),
-                as_weights(sample_weight, rows),
-            )
+            codebook = relocate(self._codebook, job.backend)
+            job, weights = as_weights(job, sample_weight, rows)
             return float(sums_of(job, rows, codebook, weights)[0, -1])
 
         return -self._placement().run(self._new_rows(X), inertia)

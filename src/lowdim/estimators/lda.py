@@ -41,7 +41,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     tol : float, default 1e-4
         Standardised directions whose deviation within the classes is below it count as having none.
     covariance_estimator : estimator, default None
-        One of `sklearn.covariance`, fitted to each class on the host, in place of `shrinkage`.
+        An object whose `fit` sets `covariance_`, as those of `sklearn.covariance` do. A copy is
+        fitted to each class on the host, in place of `shrinkage`.
     within : "pooled" or "balanced", default "pooled"
         Weigh the classes' covariances by their sizes, or equally.
     device : "cpu", "cuda" or "cuda:1", default None
@@ -125,7 +126,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     def _problem(self, job: Job, rows: Rows, y: Any, sample_weight: Any) -> LdaProblem:
         if self.covariance_estimator is not None and self.shrinkage:
             raise ValueError("covariance_estimator and shrinkage do the same job. Leave one out.")
-        labels, weights = as_labels(y, rows), as_weights(sample_weight, rows)
+        labels = as_labels(y, rows)
+        job, weights = as_weights(job, sample_weight, rows)
         shrinkage = self.shrinkage if self.shrinkage in (None, "auto") else float(self.shrinkage)
         return LdaProblem(
             job,
@@ -166,6 +168,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         total, most = float(xp.sum(counts)), min(len(labels) - 1, problem.rows.width)
         if complete:
             self._check_classes(len(labels), total, most, problem.weights is None)
+            problem.check_class_weights(summary)
         priors = self._priors(counts, complete)
         model, growth = find_discriminants(problem.job, within, priors, float(self.tol))
         count = min(most, self.n_components or most)
@@ -282,8 +285,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
 
         def share(job: Job, rows: Rows) -> float:
             model, classes = relocate(self._model, job.backend), Classes(move(self.classes_, CPU))
-            given = as_labels(y, rows), as_weights(sample_weight, rows)
-            right, total = rows.reduce(job, _hits, model, classes, *given).total.tolist()
+            labels = as_labels(y, rows)
+            job, weights = as_weights(job, sample_weight, rows)
+            right, total = rows.reduce(job, _hits, model, classes, labels, weights).total.tolist()
             if not total:
                 raise ValueError("sample_weight is zero for all rows. Some must be positive.")
             return right / total

@@ -13,10 +13,10 @@ from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import brought_home
 from lowdim.blocks.rows import Rows
-from lowdim.blocks.weights import as_weights
+from lowdim.blocks.weights import as_weights, check_total_weight
 from lowdim.estimators.base import Estimator, as_result, generator, tolerance
 from lowdim.solvers import pca
-from lowdim.solvers.moments import Sum
+from lowdim.solvers.moments import Sum, summarise
 from lowdim.solvers.pca.component_count import Wanted
 from lowdim.solvers.pca.model import LinearModel
 
@@ -112,9 +112,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         return self._train(X, step)
 
     def _fit(self, job: Job, rows: Rows, sample_weight: Any) -> None:
-        weights = as_weights(sample_weight, rows)
+        job, weights = as_weights(job, sample_weight, rows)
         samples, total = _counts(job, rows, weights)
-        _check_total_weight(total)
+        check_total_weight(total)
         if self.n_components == "mle" and samples < rows.width:
             raise ValueError(
                 f"n_components='mle' needs at least as many rows as features, but X has {samples} "
@@ -137,14 +137,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
                 "partial_fit cannot go on from this fit, which did not form a features x features "
                 "matrix. Start a new model, and pass every batch to partial_fit."
             )
-        weights = as_weights(sample_weight, rows)
+        job, weights = as_weights(job, sample_weight, rows)
         samples = _counts(job, rows, weights)[0] + (0 if is_first else self._samples)
         wanted = self._wanted(max(1, min(samples, rows.width)), rows.width)
         axes = pca.extend(
             self._problem(job, rows, wanted, weights), None if is_first else self._summary
         )
         if samples > 1:
-            _check_total_weight(axes.weight)
+            check_total_weight(axes.weight)
         dtype = rows.dtype if is_first or self._dtype == "float32" else "float64"
         self._store(axes, dtype, rows.count + (0 if is_first else self.n_samples_), samples)
 
@@ -246,14 +246,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         return self.components_.shape[0]
 
 
-def _check_total_weight(total: float) -> None:
-    if total <= 1:
-        raise ValueError(
-            f"sample_weight adds up to {total:g}{'' if total else ', as all are zero'}. Weights "
-            "count repeats of a row, so scale them to add up to the number of rows."
-        )
-
-
 def _counts(job: Job, rows: Rows, weights: Array | None) -> tuple[int, float]:
     """Samples and their weight. Whole weights stand for that many; others count once each."""
     if weights is None:
@@ -265,5 +257,10 @@ def _counts(job: Job, rows: Rows, weights: Array | None) -> tuple[int, float]:
 
 def _weight_sums(job: Job, rows: Rows, weights: Array) -> Sum:
     xp, cast = job.backend.xp, job.backend.cast
-    terms = weights, weights > 0, weights != xp.round(weights)
-    return Sum(xp.stack([xp.sum(cast(term)) for term in terms]))
+
+    def of_block(span: slice) -> Sum:
+        shares = weights[span]
+        terms = shares, shares > 0, shares != xp.round(shares)
+        return Sum(xp.stack([xp.sum(cast(term)) for term in terms]))
+
+    return summarise(job, "", of_block, job.blocks(rows.count, 24))

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from lowdim.backends import Array, Backend, Precision, backend_of, move
+from lowdim.backends import CPU, Array, Backend, Precision, backend_of, move
 from lowdim.blocks.job import Job
 from lowdim.blocks.labels import encode
 from lowdim.blocks.rows import Rows
@@ -46,6 +46,11 @@ class ClassMoments:
     @property
     def detail(self) -> Detail:
         return "pooled" if self.sums[0].ndim == 2 else "each" if len(self.sums) == 1 else "fourth"
+
+    def spreads(self) -> tuple[Classes, Mean, Array]:
+        """The classes, their means, and each one's summed squared deviations, if kept apart."""
+        xp = backend_of(self.mean.origin).xp
+        return self.classes, self.mean, xp.sum(xp.linalg.diagonal(self.sums[0]), axis=1)
 
     def among(self, classes: Classes) -> "ClassMoments":
         """With zeros for the other classes."""
@@ -100,7 +105,9 @@ def centre_groups(
 ) -> tuple[Mean, Array]:
     """The classes' means; and the rows less theirs, times the roots of their weights."""
     firsts, labels = np.zeros(count, np.int64), move(codes, backend)
-    firsts[codes[::-1]] = np.arange(len(codes))[::-1]
+    # A class's origin is a row that counts: one without weight may be anywhere.
+    counted = np.arange(len(codes)) if weights is None else np.flatnonzero(move(weights, CPU))
+    firsts[(codes if weights is None else codes[counted])[::-1]] = counted[::-1]
     origins = backend.cast(backend.take_rows(block, move(firsts, backend)))
     sums = backend.group_sums(block, labels, origins, weights, count)
     weight = sums[:, -1:]
@@ -172,6 +179,14 @@ class ClassRows:
         block = job.backend.copy(rows.block(slice(0, rows.count), "float64"))
         shares = job.backend.zeros(rows.count) + (1 if weights is None else weights)
         return cls(block, Classes(labels.copy()), shares)
+
+    def spreads(self) -> tuple[Classes, Mean, Array]:
+        """The classes, their means, and each one's summed squared deviations."""
+        backend = backend_of(self.rows)
+        found, codes = encode(self.labels.labels)
+        mean, root = centre_groups(backend, self.rows, codes, self.weights, len(found), "float64")
+        squares = np.bincount(codes, backend.to_host(backend.row_squares(root)))
+        return Classes(found), mean, squares
 
     def merge(self, other: "ClassRows") -> "ClassRows":
         xp, _ = backend_of(self.rows).xp, self.labels.union(other.labels)

@@ -1,15 +1,16 @@
 """What is asked of LDA, and the summary of the rows that serves it."""
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.base import clone
 
 from lowdim.backends import CPU, Array, Precision, move
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
+from lowdim.blocks.weights import check_total_weight
 from lowdim.solvers.lda import within
 from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows, Detail, class_moments
 from lowdim.solvers.lda.within import Shrinkage, Within
@@ -85,6 +86,16 @@ class LdaProblem:
     def refuse_other_labels(self, classes: Any) -> None:
         self.rows.reduce(self.job, _check_labels, self.labels, np.asarray(classes).tolist())
 
+    def check_class_weights(self, summary: Summary) -> None:
+        """Where each class has a covariance of its own, its weights must count as its rows."""
+        if self.weights is None or self._detail == "pooled":
+            return
+        classes, mean, squares = summary.spreads()
+        totals = move(mean.weight[:, 0], CPU)
+        if len(varied := np.flatnonzero(move(squares, CPU))):
+            lightest = varied[np.argmin(totals[varied])]
+            check_total_weight(totals[lightest], f" of the class {classes.labels[lightest]}")
+
     def within(self, summary: Summary) -> Within:
         """Of the classes that have any weight."""
         backend = self.job.backend
@@ -112,8 +123,32 @@ class LdaProblem:
         total = np.zeros((rows.width, rows.width))
         for label, share in zip(found.classes.labels, shares, strict=True):
             members = rows.block(np.flatnonzero(self.labels == label), "float64")
-            total += share * clone(self.covariance_estimator).fit(members).covariance_
+            total += share * _covariance(self.covariance_estimator, members)
         return move(total, self.job.backend)
+
+
+def _covariance(estimator: Any, members: Array) -> Array:
+    """What any object with `fit` and `covariance_` finds for the rows of one class."""
+    try:
+        fitted = copy.deepcopy(estimator)
+    except TypeError:  # it holds something like a lock or an open file
+        fitted = copy.copy(estimator)
+    fitted.fit(members)
+    name = type(estimator).__name__
+    if not hasattr(fitted, "covariance_"):
+        raise ValueError(
+            f"{name} does not have a covariance_ attribute after fit. Pass a "
+            "covariance_estimator that sets it, such as those of sklearn.covariance."
+        )
+    matrix = np.atleast_2d(np.asarray(fitted.covariance_, dtype=np.float64))
+    width = members.shape[1]
+    if matrix.shape != (width, width) or not np.isfinite(matrix).all():
+        raise ValueError(
+            f"For a class of {len(members):,} row(s), {name} gave a covariance_ of shape "
+            f"{matrix.shape} with {np.count_nonzero(~np.isfinite(matrix))} NaN or inf. It must be "
+            f"finite and of shape ({width}, {width}). Correct the estimator, or use shrinkage."
+        )
+    return matrix
 
 
 def _check_labels(job: Job, rows: Rows, labels: Array, classes: list[Any]) -> None:

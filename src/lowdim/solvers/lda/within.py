@@ -7,6 +7,7 @@ import numpy as np
 
 from lowdim.backends import Array, backend_of, move
 from lowdim.blocks.labels import encode
+from lowdim.blocks.weights import LEAST_TOTAL
 from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows, centre_groups
 from lowdim.solvers.moments import Mean
 
@@ -41,7 +42,9 @@ def class_factors(mean: Mean, balanced: bool) -> Array:
     """What each class's scatter is multiplied by."""
     backend, counts = backend_of(mean.weight), mean.weight[:, 0]
     if balanced:
-        return backend.reciprocal(counts - 1) / backend.xp.sum(backend.cast(counts > 0))
+        # Between batches, a class may not yet weigh enough to spare a degree of freedom.
+        freedoms = backend.xp.where(counts < LEAST_TOTAL, counts, counts - 1)
+        return backend.reciprocal(freedoms) / backend.xp.sum(backend.cast(counts > 0))
     return 0 * counts + 1 / backend.xp.sum(counts)
 
 

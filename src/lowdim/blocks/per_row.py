@@ -1,0 +1,35 @@
+"""A user's value for each row, such as a label or a weight, read in slices and never copied."""
+
+from typing import Any
+
+import numpy as np
+
+from lowdim.backends import CPU, Array, backend_of, is_dask, move
+
+
+def sliceable(values: Any, name: str) -> Any:
+    """`values` itself, unless it is of a kind that must be converted as a whole."""
+    if is_dask(values):
+        return np.asarray(values)
+    is_table = hasattr(values, "shape") and hasattr(values, "__getitem__")
+    is_arrow = type(values).__module__.startswith("pyarrow")
+    if is_table or is_arrow or isinstance(values, list | tuple | range):
+        return values
+    return np.asarray(values)
+
+
+def shape_of(values: Any) -> tuple[int, ...]:
+    if hasattr(values, "shape"):
+        return tuple(values.shape)
+    return (len(values), *np.shape(values[:1])[1:])
+
+
+def sliced(values: Any, span: slice) -> Any:
+    """By position, and still in the user's container."""
+    if hasattr(values, "iloc"):
+        return values.iloc[span]
+    return values[span] if backend_of(values) is CPU else values[span, ...]
+
+
+def on_host(values: Any) -> Array:
+    return values if backend_of(values) is CPU else move(values, CPU)
