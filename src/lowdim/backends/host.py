@@ -1,4 +1,4 @@
-"""Work that exists only on the host: foreign containers, sparse matrices, SciPy's metrics."""
+"""Work that exists only on the host: memory maps, sparse matrices, SciPy's metrics."""
 
 import mmap
 from collections.abc import Callable
@@ -8,7 +8,6 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 from scipy.spatial.distance import cdist
-from sklearn.utils import check_array
 
 from lowdim.backends.precision import Array, Precision
 
@@ -28,47 +27,6 @@ def is_mapped(array: Array) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)
-
-
-def check_numeric(dtype: Any, name: str) -> None:
-    if getattr(dtype, "kind", "O") not in "biuf":
-        raise ValueError(f"{name} has dtype {dtype}. Convert it to real numbers.")
-
-
-def as_numeric(data: Any, name: str) -> Array:
-    """A NumPy array or a CSR matrix of real numbers; arrays are neither copied nor scanned."""
-    if type(data).__module__.startswith("cupyx."):
-        raise ValueError(
-            f"{name} is a sparse matrix on a GPU. Pass {name}.get(), or a dense array."
-        )
-    if np.ma.isMaskedArray(data):
-        data = np.where(np.ma.getmaskarray(data), np.nan, np.ma.getdata(data))
-    if isinstance(data, np.matrix):
-        data = np.asarray(data)
-    if hasattr(data, "columns") and hasattr(data, "dtypes"):
-        for column, dtype in zip(data.columns, data.dtypes, strict=True):
-            if getattr(dtype, "kind", "") in ("m", "M"):
-                check_numeric(dtype, f"Column {column!r} of {name}")
-    if type(data) is not np.ndarray or data.dtype.kind not in "biuf":
-        data = check_array(
-            data,
-            accept_sparse="csr",
-            ensure_all_finite=False,
-            ensure_2d=False,
-            allow_nd=True,
-            ensure_min_samples=0,
-            ensure_min_features=0,
-            input_name=name,
-        )
-    if data.dtype.kind == "O":  # a list that holds None, which becomes NaN
-        data = data.astype(np.float64)
-    check_numeric(data.dtype, name)
-    if is_sparse(data) and data.shape[-1] >= 2**31:
-        raise ValueError(f"{name} has {data.shape[-1]:,} columns, over the limit of 2^31 - 1.")
-    if is_sparse(data) and not data.has_canonical_format:
-        data = data.copy()
-        data.sum_duplicates()
-    return data
 
 
 def sparse_rows(matrix: Array, rows: slice) -> Array:

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from lowdim.backends import Backend
 from lowdim.backends.memory import format_size, parse_size
+from lowdim.backends.selections import Selection, length, spans
+
+__all__ = ["Job", "MemoryLimitError", "Selection", "length", "spans"]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-#: A slice with both ends given, or an index array.
-Selection: TypeAlias = slice | Any
 
 _SAFE_SHARE = 0.7
 # Always left over, for small arrays and for blocks of more than a few rows.
@@ -19,18 +20,6 @@ _HEADROOM = 2**17
 
 class MemoryLimitError(MemoryError, ValueError):
     """The job cannot be done within `memory_limit`."""
-
-
-def spans(total: int, longest: int, multiple: int = 1) -> list[slice]:
-    """The fewest slices of about equal length, at most `longest`, that cover range(total)."""
-    count = max(1, -(-total // max(longest, 1)))
-    length = max(1, -(-total // count))
-    length = min(-(-length // multiple) * multiple, max(longest, 1))
-    return [slice(start, min(start + length, total)) for start in range(0, total, length)]
-
-
-def length(selection: Selection) -> int:
-    return selection.stop - selection.start if isinstance(selection, slice) else selection.shape[0]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from lowdim.backends import CPU, Array, Backend, Precision, backend_for, move
 from lowdim.backends.memory import format_size
 from lowdim.backends.precision import ITEMSIZE
+from lowdim.backends.tables import Table
 from lowdim.blocks.job import Job, MemoryLimitError, length, spans
 from lowdim.blocks.rows import Rows
 
@@ -42,7 +43,7 @@ class Placement:
             job = Job.start(backend, self.memory_limit, self.verbose)
             for _ in range(_MOST_ATTEMPTS):
                 try:
-                    return work(job, rows.on(backend))
+                    return _with_array(job, rows.on(backend), work)
                 except Exception as error:
                     if not (repeatable and backend.is_out_of_memory(error)):
                         raise
@@ -52,6 +53,25 @@ class Placement:
             f"{backend} ran out of memory, also with a budget of {format_size(2 * job.limit)}. "
             "Free some of its memory, or keep the data on the host and pass device='cuda'."
         )
+
+
+def _with_array(job: Job, rows: Rows, work: Callable[[Job, Rows], Result]) -> Result:
+    """`work`, on a `Table` converted once if there is room, and else read in blocks."""
+    table = rows.data
+    if not isinstance(table, Table):
+        return work(job, rows)
+    on_host = job.on(CPU)
+    peak = table.copies * table.nbytes
+    if table.has_blocks and peak > on_host.spare / 2:
+        return work(job, rows)
+    on_host.reserve(peak, f"Converting {rows.name}", "pass a NumPy array or a CSR matrix")
+    beside_copy = job.reserve(table.nbytes, "The rows") if job.backend is CPU else job
+    try:
+        return work(beside_copy, replace(rows, data=table.whole()))
+    except MemoryLimitError:
+        if not table.has_blocks:
+            raise
+    return work(job, rows)
 
 
 def spread(rows: Rows) -> "SpreadRows":
@@ -64,7 +84,7 @@ def held(job: Job, rows: Rows) -> tuple[Job, Rows]:
     size = rows.bytes_to_move
     if not 0 < size < job.budget / 4:
         return job, rows
-    return job.reserve(size, "The rows"), replace(rows, moved=move(rows.data, job.backend))
+    return job.reserve(size, "The rows"), replace(rows, moved=move(rows.array, job.backend))
 
 
 def laid_out(job: Job, rows: Rows) -> tuple[Job, Rows]:

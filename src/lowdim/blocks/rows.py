@@ -9,7 +9,9 @@ import numpy as np
 
 from lowdim.backends import CPU, Array, Backend, Precision, backend_of, host, is_dask, move
 from lowdim.backends.choice import shares_host_memory
+from lowdim.backends.containers import as_table
 from lowdim.backends.precision import ITEMSIZE, SAFE_RANGE
+from lowdim.backends.tables import Table, whole
 from lowdim.blocks.job import Job, Selection, length, spans
 from lowdim.blocks.watch import watching
 
@@ -24,6 +26,7 @@ class Rows:
     #: Whether they are on Dask's workers, so that passes over them must go through `reduce`.
     is_spread: ClassVar[bool] = False
 
+    #: An array, a CSR matrix, or a `Table` that there was no room to convert.
     data: Array
     name: str = "X"
     #: The back end that blocks go to, if it is not the data's own.
@@ -37,6 +40,11 @@ class Rows:
     def header(self) -> Any:
         """Something with their width."""
         return self.data
+
+    @property
+    def array(self) -> Array:
+        """All of them, as an array or a CSR matrix."""
+        return whole(self.data)
 
     @property
     def home(self) -> Backend:
@@ -64,9 +72,8 @@ class Rows:
         if length(span) == self.count:
             return self
         moved = None if self.moved is None else self.moved[span, :]
-        return replace(
-            self, data=self.data[span, :], moved=moved, skipped=self.skipped + span.start
-        )
+        data = self.data.part(span) if isinstance(self.data, Table) else self.data[span, :]
+        return replace(self, data=data, moved=moved, skipped=self.skipped + span.start)
 
     def taken(self, numbers: Array) -> "Rows":
         """A copy of some rows, given their numbers on the host."""
@@ -115,6 +122,14 @@ class Rows:
         return self.home.precision_of(self.data)
 
     @property
+    def nbytes(self) -> int:
+        """The size of a copy, at most."""
+        itemsize = ITEMSIZE[self.dtype]
+        if self.is_sparse:
+            return self.data.nnz * (itemsize + 8) + 8 * self.count
+        return math.prod(self.data.shape) * itemsize
+
+    @property
     def count(self) -> int:
         return self.data.shape[0]
 
@@ -124,7 +139,7 @@ class Rows:
 
     @property
     def is_sparse(self) -> bool:
-        return host.is_sparse(self.data)
+        return self.data.is_sparse if isinstance(self.data, Table) else host.is_sparse(self.data)
 
     @property
     def stays_sparse(self) -> bool:
@@ -140,6 +155,8 @@ class Rows:
         rows = self.on(self.home)
         if not copy or self.is_out_of_core:
             return rows
+        if isinstance(self.data, Table):
+            return replace(rows, data=self.data.copy())
         with self.home.activate():
             return replace(rows, data=self.home.copy(self.data))
 
@@ -173,9 +190,13 @@ class Rows:
         return backend.cast(block, dtype or self.dtype)
 
     def _select(self, backend: Backend, data: Array, rows: Selection, columns: Selection) -> Array:
+        if isinstance(data, Table):
+            return data.read(rows, columns)
         if isinstance(rows, slice) and isinstance(columns, slice):
             if self.is_sparse and length(columns) == self.width:
                 return host.sparse_rows(data, rows)
+            return data[rows, columns]
+        if isinstance(data, np.ndarray) and isinstance(columns, slice):
             return data[rows, columns]
         if isinstance(columns, slice):
             return backend.take_rows(data, rows)[:, columns]
@@ -246,16 +267,27 @@ def refuse_entry(name: str, row: int, column: int, value: float) -> None:
     )
 
 
-def as_rows(data: Any, name: str = "X", *, min_rows: int = 1, min_columns: int = 1) -> Rows:
-    """Check the kind and the shape of `data`, without reading it."""
+def adopted(data: Any, name: str) -> Array | Table:
+    """`Backend.adopt`, except that what would need a copy becomes a `Table`."""
+    backend = backend_of(data)
+    return as_table(data, name) if backend is CPU else backend.adopt(data, name)
+
+
+def as_rows(
+    data: Any, name: str = "X", *, min_rows: int = 1, min_columns: int = 1, convert: bool = True
+) -> Rows:
+    """Check the kind and the shape of `data`.
+
+    Without `convert`, a container that is no array is left for `Placement`, which has the budget.
+    """
     if is_dask(data):
         from lowdim.blocks.cluster.rows import SpreadRows
 
         rows: Rows = SpreadRows.of(data, name)
     else:
-        rows = Rows(backend_of(data).adopt(data, name), name)
+        rows = Rows(adopted(data, name), name)
     check_shape(name, tuple(rows.data.shape), min_rows, min_columns)
-    return rows
+    return replace(rows, data=rows.array) if convert and isinstance(rows.data, Table) else rows
 
 
 def check_shape(name: str, shape: tuple[int, ...], min_rows: int, min_columns: int) -> None:

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from lowdim.backends import Array, Backend, Precision, backend_of, host
+from lowdim.backends import Array, Backend, Precision, host
 from lowdim.blocks.job import Job, Selection, length
 from lowdim.blocks.mapping import map_rows
-from lowdim.blocks.rows import Rows, as_rows
+from lowdim.blocks.rows import Rows, adopted, as_rows
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class CondensedRows(Rows):
 
 def as_distance_matrix(data: Any) -> Rows:
     """Rows of a square or a condensed matrix."""
-    array = backend_of(data).adopt(data, "X")
+    array = adopted(data, "X")
     if array.ndim != 1:
-        return as_rows(array, min_rows=2)
+        return as_rows(array, min_rows=2, convert=False)
     rows, entries = CondensedRows(array), array.shape[0]
     if entries == 0 or entries != rows.count * (rows.count - 1) // 2:
         raise ValueError(

@@ -117,14 +117,14 @@ class Estimator(TransformerMixin, BaseEstimator):
         return self._placement().run(rows, attempt)
 
     def _training_rows(self, X: Any, *, min_rows: int = 2) -> Rows:
-        rows = as_rows(X, min_rows=min_rows)
+        rows = as_rows(X, min_rows=min_rows, convert=False)
         validate_data(self, _labelled(X, rows), skip_check_array=True)
         return rows
 
     def _new_rows(self, X: Any) -> Rows:
         """Rows like the training rows, where the model lives."""
         check_is_fitted(self)
-        rows = as_rows(X)
+        rows = as_rows(X, convert=False)
         check_same_backend(rows, getattr(self, self._anchor), "the fitted model")
         if rows.width != self.n_features_in_ and get_tags(self).input_tags.pairwise:
             rows.refuse_non_finite()  # scikit-learn's checks expect this error first
@@ -133,7 +133,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _scores(self, X: Any, width: int) -> Rows:
         """The input of `inverse_transform`."""
-        rows = as_rows(X, min_columns=0)
+        rows = as_rows(X, min_columns=0, convert=False)
         check_same_backend(rows, getattr(self, self._anchor), "the fitted model")
         if rows.width != width:
             raise ValueError(

@@ -118,7 +118,7 @@ class ClassicalMDS(Embedder):
         elif isinstance(rows, CondensedRows):
             kernel = replace(kernel, distances=False)
         else:
-            return rows.data
+            return rows.array
         matrix = Placement().run(
             rows.gathered(), lambda job, rows: assemble_kernel(job, kernel, rows)
         )

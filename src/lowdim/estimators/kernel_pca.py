@@ -200,7 +200,7 @@ class KernelPCA(SpectralEstimator):
 
     @property
     def X_fit_(self) -> Array:
-        return self._rows("X_fit_").data
+        return self._rows("X_fit_").array
 
     def _fit_inverse(self, preimage: Preimage, rows: Rows, scores: Array) -> None:
         self.X_transformed_fit_ = rows.backend.copy(scores)

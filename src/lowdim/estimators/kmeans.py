@@ -152,7 +152,7 @@ class KMeans(Clusterer):
             return
         for _ in range(runs):
             state = np.random.RandomState(rng.integers(2**32))
-            yield self._given_centres(job, rows, init(rows.data, count, random_state=state))
+            yield self._given_centres(job, rows, init(rows.array, count, random_state=state))
 
     def _given_centres(self, job: Job, rows: Rows, centres: Any) -> Array:
         given = as_rows(centres, "init").gathered().on(job.backend)

@@ -93,7 +93,7 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
         self.method_ = embedding.method
         self._projector: Any = embedding.projector
         self._was_sparse = rows.is_sparse
-        self._training: Rows | None = rows.kept(copy=copy and self._needs_rows)
+        self._training: Rows | None = rows.kept(copy=copy and self._copies(rows))
         #: What the model shows of each training row, unless it is computed on access.
         self._row_results: Array | None = None
         scores = embedding.scores()
@@ -102,6 +102,12 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
     @property
     def _needs_rows(self) -> bool:
         return self.method_ not in ("fourier", "landmarks")
+
+    def _copies(self, rows: Rows) -> bool:
+        """The linear route only shows the rows, so it copies them only if there is room."""
+        if self.method_ != "pca" or rows.is_spread:
+            return self._needs_rows
+        return rows.nbytes <= Job.start(rows.home, self.memory_limit).budget / 2
 
     def _rows(self, attribute: str) -> Rows:
         check_is_fitted(self)

@@ -115,7 +115,7 @@ class _Encoder:
         if isinstance(value, dict):
             return {"dict": self.named(value)}
         if isinstance(value, Rows):
-            return {"rows": self.value(value.data, name)}
+            return {"rows": self.value(value.array, name)}
         if PARTS.get(kind := type(value).__name__) is type(value):
             return {
                 "part": kind,

@@ -12,9 +12,11 @@ import scipy.linalg
 
 from lowdim.backends import host, threads
 from lowdim.backends.arrays import Item, Result
+from lowdim.backends.containers import as_table
 from lowdim.backends.cpu import lapack
 from lowdim.backends.portable import Backend
 from lowdim.backends.precision import Array, Precision
+from lowdim.backends.tables import whole
 
 # Multiply-adds in one thread's piece of a tall matrix product.
 _PIECE_WORK = 8_000_000
@@ -28,7 +30,7 @@ class NumpyBackend(Backend):
         super().__init__(np, "cpu")
 
     def adopt(self, data: Any, name: str) -> Array:
-        return host.as_numeric(data, name)
+        return whole(as_table(data, name))
 
     def precision_of(self, array: Array) -> Precision:
         return "float32" if array.dtype.type is np.float32 else "float64"

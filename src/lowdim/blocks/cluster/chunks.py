@@ -12,6 +12,7 @@ import numpy as np
 from dask.task_spec import Alias, List, Task, TaskRef
 
 from lowdim.backends import CPU, Array, backend_of, host
+from lowdim.backends.entries import check_numeric
 from lowdim.blocks.cluster.workers import Graph, Workers, unique
 
 # Dask spends about a millisecond on a task, and we a few more. Chunks that a worker holds already
@@ -29,12 +30,12 @@ def as_dask_rows(data: Any, name: str) -> tuple[Any, Any]:
     if hasattr(data, "to_dask_array"):
         kinds = dict(data.dtypes.items()) if data.ndim == 2 else {data.name: data.dtype}
         for column, kind in kinds.items():
-            host.check_numeric(kind, f"Column {column!r} of {name}")
+            check_numeric(kind, f"Column {column!r} of {name}")
         is_narrow = all(str(kind).lower() == "float32" for kind in kinds.values())
         data = data.astype("float32" if is_narrow else "float64").to_dask_array()
     if not isinstance(data, da.Array):
         raise ValueError(f"{name} is a {type(data).__name__}. Pass a Dask array or data frame.")
-    host.check_numeric(data.dtype, name)
+    check_numeric(data.dtype, name)
     if host.is_sparse(data._meta) or hasattr(data._meta, "todense"):
         raise ValueError(
             f"{name} has sparse chunks, which cannot be distributed. Make each dense with "
