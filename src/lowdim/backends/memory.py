@@ -3,18 +3,43 @@
 import math
 import numbers
 import re
+import sys
 import time
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
-# Folder under the cgroup root, limit, usage, and the reclaimable part of it: versions 2 and 1.
-_CGROUP_FILES = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+# Version 1 of cgroups writes "no limit" as a number above this.
+_NO_LIMIT = 2**60
+
+
+class _CgroupVersion(NamedTuple):
+    """The names that one version of cgroups has for things."""
+
+    controller: str
+    limit_files: tuple[str, ...]
+    usage_file: str
+    #: In memory.stat, the caches that the kernel drops before it throttles or kills.
+    reclaimable: tuple[str, ...]
+
+
+_CGROUP_VERSIONS = (
+    _CgroupVersion(
+        "",
+        ("memory.max", "memory.high"),
+        "memory.current",
+        ("active_file", "inactive_file", "slab_reclaimable"),
+    ),
+    _CgroupVersion(
+        "memory",
+        ("memory.limit_in_bytes",),
+        "memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+    ),
 )
 
 
@@ -44,44 +69,67 @@ def format_size(count: float) -> str:
 
 
 def free_host_memory() -> int:
-    """Asking takes as long as a small call does, so an answer serves for a fiftieth of a second."""
-    return _free_at(int(50 * time.monotonic()))
+    """Bytes that this process may still allocate, under all the limits that bind it."""
+    return min([_free_at(int(50 * time.monotonic())), *address_space_headroom()])
 
 
 @lru_cache(1)
 def _free_at(tick: int) -> int:
+    """Asking takes as long as a small call does, so an answer serves for a fiftieth of a second."""
     return min([psutil.virtual_memory().available, *cgroup_headroom()])
+
+
+def address_space_headroom() -> list[int]:
+    """What is left under `ulimit -v` and `ulimit -d`, which count pages that are never used too."""
+    if sys.platform != "linux":
+        return []
+    import resource
+
+    limits = {
+        "vms": resource.getrlimit(resource.RLIMIT_AS)[0],
+        "data": resource.getrlimit(resource.RLIMIT_DATA)[0],
+    }
+    return [
+        max(0, limit - getattr(psutil.Process().memory_info(), usage))
+        for usage, limit in limits.items()
+        if limit != resource.RLIM_INFINITY
+    ]
 
 
 def cgroup_headroom(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> list[int]:
     """What is left under each container or batch-scheduler limit that binds this process."""
-    return [left for group in _limited_groups(root, membership) for left in _left_in(*group)]
-
-
-@cache
-def _limited_groups(root: Path, membership: Path) -> list[tuple[Path, str, str, str]]:
-    if not membership.exists():
-        return []
-    groups = []
-    for line in membership.read_text().splitlines():
+    headroom = []
+    for line in _read(membership).splitlines():
         _, controllers, group = line.split(":", 2)
         own = Path(group.lstrip("/"))
-        for folder, limit, usage, reclaimable in _CGROUP_FILES:
-            if folder in controllers.split(","):
-                levels = (root / folder / level for level in (own, *own.parents))
-                groups += [(level, limit, usage, reclaimable) for level in levels]
-    return [group for group in groups if _left_in(*group)]
+        for version in _CGROUP_VERSIONS:
+            if version.controller in controllers.split(","):
+                for level in (own, *own.parents):
+                    headroom += _left_in(root / version.controller / level, version)
+    return headroom
 
 
-def _left_in(group: Path, limit_file: str, usage_file: str, reclaimable: str) -> list[int]:
-    try:
-        limit = int((group / limit_file).read_text())
-        if limit >= 2**60:  # version 1's way to say "no limit"
-            return []
-        usage = int((group / usage_file).read_text())
-        statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    except (OSError, ValueError):  # no such group, or a limit of "max"
+def _left_in(group: Path, version: _CgroupVersion) -> list[int]:
+    """Nothing if there is no such group, or if it has no limit."""
+    words = [_read(group / name).strip() for name in version.limit_files]
+    limits = [int(word) for word in words if word.isdecimal()]
+    if not limits:
         return []
-    return [max(0, limit - usage + int(statistics.get(reclaimable, 0)))]
+    lines = _read(group / "memory.stat").splitlines()
+    statistics = {name: int(count) for name, count in map(str.split, lines)}
+    # In version 1, that of the groups above, which a container cannot see.
+    limit = min(*limits, statistics.get("hierarchical_memory_limit", _NO_LIMIT))
+    if limit >= _NO_LIMIT:
+        return []
+    usage = int(_read(group / version.usage_file) or 0)
+    caches = sum(statistics.get(name, 0) for name in version.reclaimable)
+    return [max(0, limit - max(0, usage - caches))]
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
