@@ -1,9 +1,6 @@
 """Faster ways that are taken only where they give the plain way's answer."""
 
-import os
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import oracles
@@ -99,24 +96,6 @@ def test_ratio_metrics(rng, metric, tmp_path):
     assert_close(model.dissimilarity_matrix_, np.nan_to_num(exact), 1e-15)
     lowdim.save(model, tmp_path / "model")
     assert_close(lowdim.load(tmp_path / "model").transform(X[1:]), model.embedding_[1:], 1e-7)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it is about glibc")
-def test_a_dask_worker_reuses_memory_within_a_task_only():
-    script = """
-import resource, numpy as np
-from lowdim.backends.allocator import REUSING_MEMORY
-def faults():
-    before = resource.getrusage(0).ru_minflt
-    for _ in range(50):
-        np.ones(2**17)
-    return resource.getrusage(0).ru_minflt - before
-with REUSING_MEMORY:
-    within = faults()
-assert 10 * within < faults()
-"""
-    variables = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
-    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
 
 
 @pytest.mark.parametrize("memory_limit", [None, "5MB"], ids=["by columns", "by rows"])

@@ -7,65 +7,77 @@ callers. So all parallel work is `nogil` code on plain threads, which end with t
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, Generic, TypeVar
+from queue import SimpleQueue
+from typing import Generic, TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the libraries are listed)
-from threadpoolctl import ThreadpoolController
+from lowdim.backends import blas
+from lowdim.backends.memory import address_space_headroom
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-@cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-def _limit_blas() -> None:
-    for library in _blas_libraries():
-        library.set_num_threads(1)
+# Under `ulimit -v`: a thread's stack, heap and BLAS buffers reserve about 128 MB, and all helpers
+# together must fit into the quarter of the free address space that the default budget leaves.
+_ROOM_FOR_A_HELPER = 4 * 2**27
 
 
-class _BlasHold:
-    """The BLAS thread count is process-wide, so the last user to leave restores it."""
+class _Pool:
+    """One thread's helpers, which start when they are first needed.
+
+    The executors of `concurrent.futures` refuse work once the main thread has returned.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.saved: list[int] = []
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._helpers: list[threading.Thread] = []
+        self.hold_blas()
 
-    def counts(self) -> list[int]:
-        return self.saved if self.users else [lib.num_threads for lib in _blas_libraries()]
+    def hold_blas(self) -> None:
+        limits = blas.limits()
+        self.blas_hold = blas.hold([*limits.shared, *limits.per_thread()])
 
-    def __enter__(self) -> None:
-        with self.lock:
-            self.saved = self.counts()
-            self.users += 1
-            _limit_blas()
+    def share(self, task: Callable[[], None], count: int) -> None:
+        """Have `count` helpers run `task`, or as many as the system will start."""
+        while len(self._helpers) < count:
+            # As daemons, they cannot hang the exit if a second Ctrl-C cuts `close` short.
+            helper = threading.Thread(target=self._serve, name="lowdim", daemon=True)
+            try:
+                helper.start()
+            except RuntimeError:  # a limit on threads or on address space, or the program's end
+                break
+            self._helpers.append(helper)
+        for _ in self._helpers[:count]:
+            self._tasks.put(task)
 
-    def __exit__(self, *exception: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.restore()
+    def _serve(self) -> None:
+        _local.count = 1
+        with blas.hold(blas.limits().per_thread()):
+            while task := self._tasks.get():
+                task()
+                del task  # and with it the arrays of its work
+        self._tasks.put(None)  # for the next helper
 
-    def restore(self) -> None:
-        for library, count in zip(_blas_libraries(), self.saved, strict=True):
-            library.set_num_threads(count)
+    def close(self) -> None:
+        with self.blas_hold:
+            self._tasks.put(None)
+            for helper in self._helpers:
+                helper.join()
 
 
-_hold = _BlasHold()
-_local = threading.local()
+class _Local(threading.local):
+    pool: _Pool | None = None
+    #: Threads that this one may use, itself included; 0 outside of a job.
+    count = 0
+
+
+_local = _Local()
 
 
 def _forget_parent() -> None:
-    global _hold, _local
-    if _hold.users:
-        _hold.restore()
-    _hold, _local = _BlasHold(), threading.local()
+    global _local
+    _local = _Local()
+    blas.forget_parent()
 
 
 if hasattr(os, "register_at_fork"):
@@ -74,30 +86,29 @@ if hasattr(os, "register_at_fork"):
 
 def thread_count() -> int:
     """As many as BLAS may use, so that joblib's and Dask's workers do not oversubscribe."""
-    if count := getattr(_local, "count", 0):
-        return count
-    with _hold.lock:
-        return min(_hold.counts() or [os.cpu_count() or 1])
-
-
-def _start_helper() -> None:
-    _local.count = 1
-    _limit_blas()  # OpenMP builds keep the count per thread
+    if _local.count:
+        return _local.count
+    affordable = [1 + room // _ROOM_FOR_A_HELPER for room in address_space_headroom()]
+    return min([blas.limits().allowed(), *affordable])
 
 
 @contextmanager
-def pool(count: int | None = None) -> Iterator[ThreadPoolExecutor]:
+def pool(count: int | None = None) -> Iterator[_Pool]:
     """The calling thread's helpers, `count` with itself. Nested uses share the outermost ones."""
-    if getattr(_local, "pool", None):
+    if _local.pool:
         yield _local.pool
         return
     count = count or thread_count()
-    with _hold, ThreadPoolExecutor(max(count - 1, 1), "lowdim", _start_helper) as executor:
-        try:
-            _local.pool, _local.count = executor, count
-            yield executor
-        finally:
-            _local.pool, _local.count = None, 0
+    outer_count = _local.count
+    helpers = _Pool()
+    try:
+        _local.pool = helpers
+        _local.count = count
+        yield helpers
+    finally:
+        _local.pool = None
+        _local.count = outer_count
+        helpers.close()
 
 
 class _Queue(Generic[Item, Result]):
@@ -112,7 +123,7 @@ class _Queue(Generic[Item, Result]):
     ) -> None:
         self.work, self.items, self.collect, self.in_flight = work, items, collect, in_flight
         self.turn = threading.Condition()
-        self.started = self.collected = 0
+        self.started = self.collected = self.helpers = 0
         self.ready: dict[int, Result] = {}
         self.errors: dict[int, BaseException] = {}
 
@@ -123,6 +134,19 @@ class _Queue(Generic[Item, Result]):
                 self._deliver(index, self.work(self.items[index]))
         except BaseException as error:
             self.stop(index if isinstance(error, Exception) else -1, error)
+
+    def assist(self) -> None:
+        """`drain`, on a helper. One that comes late finds nothing to take, and is not awaited."""
+        with self.turn:
+            self.helpers += 1
+        self.drain()
+        with self.turn:
+            self.helpers -= 1
+            self.turn.notify_all()
+
+    def wait_for_helpers(self) -> None:
+        with self.turn:
+            self.turn.wait_for(lambda: not self.helpers)
 
     def stop(self, index: int, error: BaseException) -> None:
         with self.turn:
@@ -158,15 +182,13 @@ def map_in_order(
     The order makes sums repeatable, and makes an error that of the first item to have one.
     """
     queue = _Queue(work, items, collect, in_flight)
-    with pool() as executor:
+    with pool() as helpers:
         count = _local.count
         try:
-            helpers = [executor.submit(queue.drain) for _ in range(min(count, in_flight) - 1)]
+            helpers.share(queue.assist, min(count, in_flight) - 1)
             _local.count = 1  # a map within the work must not wait for the busy helpers
             queue.drain()
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            queue.wait_for_helpers()
         except BaseException as error:
             queue.stop(-1, error)
         finally:
@@ -178,11 +200,12 @@ def map_in_order(
 @contextmanager
 def blas_threads() -> Iterator[None]:
     """Give the cores back to BLAS for one large call, if this thread's helpers are idle."""
-    is_holding = getattr(_local, "count", 0) > 1
-    if is_holding:
-        _hold.__exit__()
+    helpers = _local.pool
+    if helpers is None or _local.count == 1:
+        yield
+        return
     try:
+        helpers.blas_hold.close()
         yield
     finally:
-        if is_holding:
-            _hold.__enter__()
+        helpers.hold_blas()

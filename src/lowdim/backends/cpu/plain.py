@@ -1,7 +1,6 @@
 """NumPy with the portable kernels: its containers, threads and LAPACK."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from itertools import combinations
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from lowdim.backends import host, threads
+from lowdim.backends import blas, host, pages, threads
 from lowdim.backends.arrays import Item, Result
 from lowdim.backends.containers import as_table
 from lowdim.backends.cpu import lapack
@@ -57,7 +56,7 @@ class NumpyBackend(Backend):
         return out
 
     def take_rows(self, array: Array, index: Array) -> Array:
-        return array[index]  # `take` would first copy all of a strided array
+        return pages.take_rows(array, index)  # `take` would first copy all of a strided array
 
     def accumulate(self, total: Array, part: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -83,8 +82,7 @@ class NumpyBackend(Backend):
         return threads.thread_count()
 
     def machine_share(self) -> float:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(1.0, self.thread_count() / (cores or 1))
+        return min(1.0, self.thread_count() / blas.core_count())
 
     def parallel(self, count: int | None = None) -> AbstractContextManager[object]:
         return threads.pool(count)

@@ -14,7 +14,6 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from lowdim.backends import CPU, Array, backend_of, move
-from lowdim.backends.allocator import REUSING_MEMORY
 from lowdim.blocks.cluster.chunks import ROWS_PER_SUMMARY, even_runs, joined
 from lowdim.blocks.cluster.workers import Graph, unique
 from lowdim.blocks.job import Job
@@ -71,7 +70,7 @@ class Order:
 
             return finish(job, rows, on_view)
 
-        with CPU.parallel(cores // at_once), REUSING_MEMORY:
+        with CPU.parallel(cores // at_once):
             return self.placement.run(rows, attempt)
 
     def rows(self, chunk: Array, start: int) -> Rows:
@@ -105,7 +104,7 @@ def summarise(packed: bytes, size: float, starts: list[int], *pieces: list[Array
     order, total = pickle.loads(packed), None
     sizes = np.array([chunk.nbytes for chunk in pieces[0]])
     runs = even_runs(sizes, int(sizes.sum() // max(_SHORTEST_RUN, ROWS_PER_SUMMARY * size)))
-    with REUSING_MEMORY, np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         for run in runs:
             part = _summarise_run(order, starts[run], [chunks[run] for chunks in pieces])
             if isinstance(part, Refusal):
