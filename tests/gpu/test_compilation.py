@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from lowdim.backends.cuda.runtime import ROW_STACK
 from lowdim.backends.cuda.variants import all_variants
 
 pytest.importorskip("numba_cuda", reason="`nox -s cuda` runs these")
@@ -37,7 +38,8 @@ def test_it_stays_in_registers_and_in_its_precision(variant):
     from lowdim.backends.cuda.kernels import specialise
 
     function, signature, fastmath = specialise(variant)
-    ptx, _ = cuda.compile_ptx(function, signature, cc=(9, 0), fastmath=fastmath)
+    with ROW_STACK:
+        ptx, _ = cuda.compile_ptx(function, signature, cc=(9, 0), fastmath=fastmath)
     report = assembler_report(ptx)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
     assert (".f64" in ptx) == (variant.dtype == "float64")

@@ -1,7 +1,7 @@
 """Which back end holds an array, which one computes on it, and moving arrays between them."""
 
 import os
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 
 import array_api_compat
@@ -13,11 +13,12 @@ from lowdim.backends.cuda.plain import GpuBackend
 from lowdim.backends.cuda.runtime import CupyRuntime, Runtime, TorchRuntime
 from lowdim.backends.portable import Backend
 from lowdim.backends.precision import Array
+from lowdim.backends.setting import Setting
 
 _KERNELS = os.environ.get("LOWDIM_KERNELS") or "numba"
 if _KERNELS not in ("numba", "portable"):
     raise ValueError(f"LOWDIM_KERNELS={_KERNELS} is not valid. It must be numba or portable.")
-USES_NUMBA = _KERNELS == "numba"
+USES_NUMBA = _KERNELS == "numba" and not import_module("numba").config.DISABLE_JIT
 CPU: NumpyBackend = (
     import_module("lowdim.backends.cpu.backend").CpuBackend() if USES_NUMBA else NumpyBackend()
 )
@@ -25,6 +26,10 @@ CPU: NumpyBackend = (
 _HOW_TO_INSTALL = (
     'In a clone of lowdim, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12.'
 )
+
+
+#: Within this, the CPU runs the portable kernels, which need no loading. No fit may be under way.
+PORTABLE_CPU = Setting(partial(type, CPU), partial(setattr, CPU, "__class__"), NumpyBackend)
 
 
 class DeviceError(RuntimeError, ValueError):

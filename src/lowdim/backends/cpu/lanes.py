@@ -10,7 +10,7 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -241,12 +241,13 @@ def transpose_square(typing: Any, like: Any, source: Any, row: Any, column: Any,
     return types.void(like, source, types.int64, types.int64, out), emit
 
 
-@intrinsic
-def row_of(typing: Any, array: Any, row: Any, size: Any) -> Any:
-    """`size` entries from the start of a row, typed so that plain loops over them vectorise.
+def _row_in_python(array: Any, row: int, size: int) -> Any:
+    return array[row : row + size] if array.ndim == 1 else array[row, :size]
 
-    It spares an atomic count by holding no reference, so the array must stay in use elsewhere.
-    """
+
+@intrinsic
+def _compiled_row(typing: Any, array: Any, row: Any, size: Any) -> Any:
+    """It spares an atomic count by holding no reference, so the array must stay in use."""
     view_type = array.copy(ndim=1, layout="C")
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -258,3 +259,7 @@ def row_of(typing: Any, array: Any, row: Any, size: Any) -> Any:
         return view._getvalue()
 
     return view_type(array, types.int64, types.int64), emit
+
+
+#: `size` entries from the start of a row, typed so that plain loops over them vectorise.
+row_of: Any = _row_in_python if config.DISABLE_JIT else _compiled_row

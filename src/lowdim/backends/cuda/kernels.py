@@ -248,8 +248,6 @@ def _formulas(dtype: Precision) -> Any:
 
 def specialise(variant: Variant) -> tuple[Any, str, bool]:
     """The variant's function, its signature, and whether it takes `fastmath`."""
-    # numba-cuda 0.30 registers this alias when it first compiles, and NumPy 2.5 has dropped it.
-    vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
     names: dict[str, Any] = globals() | {
         "real": getattr(np, variant.dtype),
         "formula": _formulas(variant.dtype),
@@ -267,7 +265,7 @@ def specialise(variant: Variant) -> tuple[Any, str, bool]:
         for helper in (get, put, add_gap, finish)
     }
     function = FunctionType(names[variant.kernel].__code__, names)
-    function.__qualname__ = str(variant)  # a cache file each
+    function.__qualname__ = str(variant)
     scalars = {"real": variant.dtype, "int": "int64"}
     arguments = [
         scalars[kind] if isinstance(kind, str) else f"{variant.dtype}[{', '.join(':' * kind)}]"

@@ -12,11 +12,28 @@ import numpy as np
 
 from lowdim.backends.cuda.uploader import Uploader
 from lowdim.backends.cuda.variants import Variant
+from lowdim.backends.kernel_cache import compile_cached, source_digest
 from lowdim.backends.precision import Array
 from lowdim.backends.setting import Setting
 
 # Numba warns of smaller grids. The blocks that fill one up have nothing to do.
 _SMALLEST_GRID = 128
+_SOURCES = source_digest("cuda")
+
+
+def _set_row_stack(function: Any) -> None:
+    if function is None:
+        del vars(np)["row_stack"]
+    else:
+        vars(np)["row_stack"] = function
+
+
+#: numba-cuda 0.30 looks for this alias when it first compiles, and NumPy 2.5 has dropped it.
+ROW_STACK = Setting(
+    lambda: vars(np).get("row_stack"),
+    _set_row_stack,
+    vars(np).get("row_stack", lambda arrays: np.vstack(arrays)),
+)
 
 
 class Runtime(ABC):
@@ -57,11 +74,11 @@ class Runtime(ABC):
         from lowdim.backends.cuda.kernels import specialise
 
         function, signature, fastmath = specialise(variant)
-        options = {"fastmath": fastmath, "lto": False}
-        try:
-            return cuda.jit(signature, cache=True, **options)(function)
-        except (RuntimeError, OSError):  # nowhere to write the cache
-            return cuda.jit(signature, **options)(function)
+        compiler = [import_module(name).__version__ for name in ("numba", "numba.cuda")]
+        target = (cuda.runtime.get_version(), cuda.get_current_device().compute_capability)
+        key = (_SOURCES, compiler, target, variant)
+        with ROW_STACK:
+            return compile_cached(cuda.jit, function, signature, key, fastmath=fastmath, lto=False)
 
     def launch(
         self, kernel: Any, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any
