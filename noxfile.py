@@ -45,11 +45,13 @@ def torch(session):
 
 @nox.session
 def wheel(session):
-    """A plain install of the wheel runs the demo outside the checkout."""
+    """A plain install of the wheel runs the demo outside the checkout, also without FINUFFT."""
     folder = Path(session.create_tmp()).resolve()
     session.run("python", "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, ".")
     session.install(max(folder.glob("lowdim-*.whl"), key=lambda file: file.stat().st_mtime))
     with session.chdir(folder):
+        session.run("lowdim", "demo", "--rows", "3000")
+        session.run("python", "-m", "pip", "uninstall", "--quiet", "--yes", "finufft")
         session.run("lowdim", "demo", "--rows", "3000")
 
 

@@ -1,38 +1,30 @@
-"""Threads, forks, interrupts and installs."""
+"""Threads, forks and interrupts, and what a call leaves of the process as it was."""
 
+import json
 import os
-import shutil
 import signal
-import subprocess
-import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from oracles import assert_close
+from processes import posix_only, python
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import lowdim
-from lowdim.backends import CPU, threads
-from lowdim.backends.cpu import lapack
+from lowdim.backends import CPU, blas, nufft, threads
 
 pytestmark = pytest.mark.host_only
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 FIT = """
 import numpy as np, lowdim
 X = lowdim.datasets.swiss_roll(2500, random_state=0)[0]
 def fit():
     return lowdim.KernelPCA(2, kernel="rbf", gamma=0.05).fit_transform(X)
 """
-
-
-def python(code, **options):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def fit(seed):
@@ -42,7 +34,12 @@ def fit(seed):
 
 
 def blas_threads():
-    return [library["num_threads"] for library in threadpool_info()]
+    return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+
+
+has_openblas = pytest.mark.skipif(
+    not blas.limits().shared, reason="needs a BLAS with one count for the process"
+)
 
 
 def test_fits_on_several_threads_give_the_serial_answer():
@@ -70,6 +67,179 @@ def test_results_and_errors_come_in_order():
     with threadpool_limits(4, user_api="blas"), pytest.raises(ValueError, match="item 50"):
         threads.map_in_order(work, range(100), collected.append, 8)
     assert collected == list(range(50))
+
+
+def overlap_two_jobs(observe):
+    """The first to start ends first. Returns what `observe` gives at each step, on its thread."""
+    seen = {}
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        jobs = {first: threads.pool(), second: threads.pool()}
+        first.submit(jobs[first].__enter__).result()
+        second.submit(jobs[second].__enter__).result()
+        first.submit(jobs[first].__exit__, None, None, None).result()
+        seen["second, still at work"] = second.submit(observe).result()
+        second.submit(jobs[second].__exit__, None, None, None).result()
+        seen["first, afterwards"] = first.submit(observe).result()
+        seen["second, afterwards"] = second.submit(observe).result()
+    return seen
+
+
+@has_openblas
+def test_overlapping_fits_give_blas_its_threads_back():
+    with threadpool_limits(3, user_api="blas"):
+        seen = overlap_two_jobs(lambda: (set(blas_threads()), threads.thread_count()))
+    assert seen == {
+        "second, still at work": ({1}, 3),
+        "first, afterwards": ({3}, 3),
+        "second, afterwards": ({3}, 3),
+    }
+
+
+def test_overlapping_fits_restore_a_blas_that_counts_for_each_thread(monkeypatch):
+    local = threading.local()
+    mkl = SimpleNamespace(
+        user_api="blas",
+        internal_api="mkl",
+        get_num_threads=lambda: getattr(local, "count", 3),
+        set_num_threads=lambda count: setattr(local, "count", count),
+    )
+    monkeypatch.setattr(blas, "limits", lambda: blas.Limits([mkl]))
+    assert overlap_two_jobs(mkl.get_num_threads) == {
+        "second, still at work": 1,
+        "first, afterwards": 3,
+        "second, afterwards": 3,
+    }
+
+
+@has_openblas
+def test_another_thread_can_limit_blas_after_a_fit():
+    def limited():
+        with threadpool_limits(5, user_api="blas"):
+            return set(blas_threads())
+
+    fit(0)
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(limited).result() == {5}
+
+
+@has_openblas
+def test_a_limit_that_is_set_during_a_fit_stays():
+    with threadpool_limits(3, user_api="blas"):
+        with threads.pool():
+            threadpool_limits(2, user_api="blas")
+        assert set(blas_threads()) == {2}
+
+
+@pytest.mark.parametrize(
+    ("variables", "openmp", "expected"),
+    [
+        ({}, [], 8),
+        ({}, [2], 2),
+        ({"OMP_NUM_THREADS": "3,1"}, [], 3),
+        ({"VECLIB_MAXIMUM_THREADS": "1"}, [8], 1),
+        ({"OMP_NUM_THREADS": "many", "VECLIB_MAXIMUM_THREADS": "0"}, [], 8),
+    ],
+)
+def test_limits_hold_where_blas_has_no_controller(monkeypatch, variables, openmp, expected):
+    controllers = [SimpleNamespace(user_api="openmp", get_num_threads=n.__int__) for n in openmp]
+    monkeypatch.setattr(blas, "limits", lambda: blas.Limits(controllers))
+    monkeypatch.setattr(blas, "core_count", lambda: 8)
+    monkeypatch.setattr(os, "environ", variables)
+    assert threads.thread_count() == expected
+
+
+def test_a_fit_on_a_thread_that_outlives_the_main_one():
+    code = """
+import threading, threadpoolctl
+from lowdim import KernelPCA
+def later():
+    threading.main_thread().join()
+    with threadpoolctl.threadpool_limits(2):
+        print(KernelPCA(2, kernel="rbf", method="streamed").fit(X).method_, fit().shape)
+threading.Thread(target=later).start()
+"""
+    assert python(FIT + code) == "streamed (2500, 2)"
+
+
+def test_the_work_is_done_where_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    collected = []
+    with threads.pool(4):
+        threads.map_in_order(abs, range(20), collected.append, 8)
+    assert collected == list(range(20))
+
+
+def test_one_thread_at_a_time_plans_a_fourier_transform(monkeypatch):
+    """FINUFFT swaps the process's warning filters meanwhile."""
+    finufft = pytest.importorskip("finufft")
+    plan, is_free = finufft.Plan, []
+
+    def watched(*arguments, **options):
+        with ThreadPoolExecutor(1) as other:
+            is_free.append(other.submit(nufft._planning.acquire, blocking=False).result())
+        return plan(*arguments, **options)
+
+    monkeypatch.setattr(finufft, "Plan", watched)
+    before = list(warnings.filters)
+    nufft.density(np.zeros((1, 5)), (8,), 1e-6)
+    assert is_free == [False]
+    assert warnings.filters == before
+
+
+def test_a_large_dense_fit_starts_no_process(monkeypatch):
+    def eigh(matrix):
+        raise InterruptedError(os.getpid(), matrix.shape)
+
+    monkeypatch.setattr(np.linalg, "eigh", eigh)
+    with pytest.raises(InterruptedError) as stop:
+        CPU.eigh(np.broadcast_to(1.0, (5000, 5000)))
+    assert stop.value.args == (os.getpid(), (5000, 5000))
+
+
+def test_every_method_runs_with_numba_switched_off():
+    code = """
+import json, warnings, numpy as np, lowdim
+warnings.simplefilter("error")
+warnings.filterwarnings("ignore", ".*negative eigenvalues")
+X = np.random.default_rng(0).random((150, 3))
+models = [
+    lowdim.KernelPCA(2, kernel="rbf"),
+    lowdim.Isomap(n_neighbors=8),
+    lowdim.Isomap(n_neighbors=8, n_landmarks=20),
+    lowdim.SelfOrganizingMap((2, 3), algorithm="online"),
+    lowdim.KMeans(3, random_state=0),
+]
+print(json.dumps([model.fit(X).transform(X[:9] + 0.01)[:, :2].tolist() for model in models]))
+"""
+    compiled = json.loads(python(code))
+    assert_close(json.loads(python(code, {"NUMBA_DISABLE_JIT": "1"})), compiled, 1e-7)
+
+
+@posix_only
+def test_a_fork_waits_for_a_compilation():
+    code = """
+import os, threading, numba
+from numba.core.compiler_lock import global_compiler_lock
+import lowdim.backends
+compiling, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+njit = numba.njit
+def slow(*arguments, **options):
+    with global_compiler_lock:
+        compiling.set()
+        forking.wait()
+        return njit(*arguments, **options)
+numba.njit = slow
+threading.Thread(target=lowdim.gram_matrix, args=([[0.0], [1.0]],)).start()
+compiling.wait()
+if not os.fork():
+    os._exit(global_compiler_lock._lock.acquire(blocking=False))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python(code) == "1"
 
 
 @posix_only
@@ -154,54 +324,6 @@ def test_ctrl_c_starts_no_further_work(ctrl_c):
     assert len(started) <= 6  # the helper's first, the interrupted one, and those in flight
 
 
-@pytest.fixture
-def private_copy(tmp_path):
-    """Runs code on a copy of the package, where no folder outside it can take a cache."""
-    package = tmp_path / "lowdim"
-    shutil.copytree(
-        Path(lowdim.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
-    )
-    (tmp_path / "file").touch()
-    nowhere = dict.fromkeys(
-        ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "file" / "x")
-    )
-    code = (
-        "import lowdim; print(lowdim.__file__, lowdim.gram_matrix([[0.0], [1.0]])[0, 1].round(6))"
-    )
-
-    def run(**variables):
-        output = python(code, cwd=tmp_path, env=os.environ | nowhere | variables)
-        assert output.endswith(f"{package / '__init__.py'} 0.367879")
-        return output
-
-    return package, run
-
-
-@posix_only
-def test_a_read_only_install(private_copy):
-    package, run = private_copy
-    # A file in the cache folder's place stops even the superuser, which permissions would not.
-    for folder in [path for path in package.rglob("*") if path.is_dir()]:
-        (folder / "__pycache__").touch()
-    run()
-    assert not list(package.parent.rglob("*.nbi"))
-
-
-def test_kernels_are_cached_on_disk(private_copy):
-    _, run = private_copy
-    assert "data saved" in run(NUMBA_DEBUG_CACHE="1")
-    again = run(NUMBA_DEBUG_CACHE="1")
-    assert "data loaded" in again
-    assert "data saved" not in again
-
-
 def test_fitting_loads_neither_plots_nor_the_command_line():
     code = "fit(); import sys; print({'matplotlib', 'lowdim.cli'} & set(sys.modules))"
     assert python(FIT + code) == "set()"
-
-
-def test_lapack_in_a_child_process(rng):
-    matrix, targets = rng.random((300, 300)), rng.random((300, 2))
-    assert_close(matrix @ lapack.call_in_child(np.linalg.solve, matrix, targets), targets, 1e-9)
-    with pytest.raises(np.linalg.LinAlgError):
-        lapack.call_in_child(np.linalg.inv, np.zeros((2, 2)))

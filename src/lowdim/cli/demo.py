@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lowdim import plot
-from lowdim.backends import Array
+from lowdim.backends import Array, nufft
 from lowdim.backends.memory import format_size
 from lowdim.datasets import swiss_roll
 from lowdim.estimators.classical_mds import ClassicalMDS
@@ -22,12 +22,18 @@ from lowdim.estimators.pca import PCA
 # Enough to take the routes of a large fit, so that no compilation is timed.
 _WARM_UP_ROWS = 3000
 _CLUSTERS = 9
+# Without FINUFFT, exact kernel PCA takes a time that grows with the square of the rows.
+_ROWS = 10**6
+_ROWS_WITHOUT_FINUFFT = 30_000
 
 
 def run(flags: Namespace) -> None:
-    rows, output = flags.rows, flags.output
+    rows = flags.rows or (_ROWS if nufft.is_available() else _ROWS_WITHOUT_FINUFFT)
+    output = flags.output
     if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
         raise OSError(f"cannot write {output}. Name another file with --output.")
+    if not nufft.is_available():
+        print(f"Kernel PCA is slower without FINUFFT. {nufft.HOW_TO_INSTALL} to get it.")
     X, _ = swiss_roll(rows, noise=0.05, random_state=0)
     models = {
         "PCA": PCA(2),
@@ -68,7 +74,8 @@ def _warm_up(models: dict[str, Any], X: Array) -> float:
     with warnings.catch_warnings(action="ignore"):
         for model in models.values():
             KMeans(2).fit(model.fit_transform(X[:_WARM_UP_ROWS]))
-        KernelPCA(2, kernel="rbf", gamma=0.01, method="fourier").fit(X[:100])
+        if nufft.is_available():
+            KernelPCA(2, kernel="rbf", gamma=0.01, method="fourier").fit(X[:100])
     return time.perf_counter() - start
 
 

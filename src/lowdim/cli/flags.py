@@ -222,7 +222,9 @@ def parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "reduce a swiss roll by four methods, cluster it, and draw the results")
     demo.add_argument(
-        "--rows", type=_row_count, default=10**6, help="points on the roll (default: 1,000,000)"
+        "--rows",
+        type=_row_count,
+        help="points on the roll (default: 1,000,000, or 30,000 without FINUFFT)",
     )
     demo.add_argument(
         "-o",

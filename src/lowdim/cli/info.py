@@ -14,7 +14,7 @@ from lowdim.backends.cuda.plain import GpuBackend
 from lowdim.backends.cuda.variants import all_variants
 from lowdim.backends.memory import format_size
 
-_PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "array-api-compat")
+_PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "array-api-compat", "finufft")
 _OPTIONAL = ("cupy", "cupy-cuda12x", "cupy-cuda13x", "numba-cuda", "torch")
 
 

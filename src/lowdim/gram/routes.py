@@ -2,6 +2,7 @@
 
 import logging
 
+from lowdim.backends import nufft
 from lowdim.gram import costs
 from lowdim.gram.embedding import Embedding
 from lowdim.gram.fourier.plan import FourierPlan
@@ -40,7 +41,11 @@ def _obstacle(request: Request) -> str | None:
         return "it needs kernel='rbf' and a positive gamma"
     if request.rows.width > 3:
         return f"it takes up to 3 features, and X has {request.rows.width}"
-    return "it needs a number for n_components" if request.count is None else None
+    if request.count is None:
+        return "it needs a number for n_components"
+    if not nufft.is_available():
+        return f"it needs FINUFFT, which did not load. {nufft.HOW_TO_INSTALL} to get it"
+    return None
 
 
 def _plan(request: Request) -> tuple[FourierPlan, Glimpse]:
