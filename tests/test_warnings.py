@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -31,6 +32,7 @@ CALLS = {
     "fit": lambda model, X, y: model.fit(X, y),
     "fit_transform": lambda model, X, y: model.fit_transform(X, y),
     "pipeline": lambda model, X, y: make_pipeline(model, "passthrough").fit(X, y),
+    "transform": lambda model, X, y: model.transform(X),
     "partial_fit": lambda model, X, y: model.partial_fit(X, y),
 }
 
@@ -67,6 +69,15 @@ def test_a_warning_of_the_inverse_transform(call, monkeypatch):
     monkeypatch.setattr("lowdim.solvers.ridge._MOST_PASSES", 1)
     model = KernelPCA(2, kernel="rbf", fit_inverse_transform=True, memory_limit="50MB")
     assert_points_at_the_call("inverse transform", CALLS[call], model, MANY, None)
+
+
+@pytest.mark.parametrize("message", ["X has feature names", "X does not have valid feature names"])
+def test_a_warning_about_column_names(message):
+    frame = pd.DataFrame(X, columns=[*"abc"])
+    training, new = (X, frame) if message.startswith("X has") else (frame, X)
+    model = lowdim.PCA(2).fit(training)
+    assert_points_at_the_call(message, CALLS["transform"], model, new, None)
+    assert hasattr(model, "feature_names_in_") == (training is frame)
 
 
 def test_no_module_counts_its_own_frames():

@@ -10,6 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lowdim.backends import Array, Backend, Precision, backend_of, is_dask
+from lowdim.backends.caller import warn
 from lowdim.backends.precision import DEFAULT_TOL
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
@@ -128,8 +129,25 @@ class Estimator(TransformerMixin, BaseEstimator):
         check_same_backend(rows, getattr(self, self._anchor), "the fitted model")
         if rows.width != self.n_features_in_ and get_tags(self).input_tags.pairwise:
             rows.refuse_non_finite()  # scikit-learn's checks expect this error first
-        validate_data(self, _labelled(X, rows), skip_check_array=True, reset=False)
+        self._check_columns(_labelled(X, rows), rows)
         return rows
+
+    def _check_columns(self, labelled: Any, rows: Rows) -> None:
+        """scikit-learn's checks of width and names, with its warnings at the caller's line."""
+        model = self
+        has_names = _has_names(labelled)
+        if has_names != hasattr(self, "feature_names_in_"):
+            name = type(self).__name__
+            warn(
+                f"X has feature names, but {name} was fitted without feature names"
+                if has_names
+                else f"X does not have valid feature names, but {name} was fitted with "
+                "feature names"
+            )
+            model = self._twin()
+            model.__dict__.pop("feature_names_in_", None)
+            labelled = rows.header
+        validate_data(model, labelled, skip_check_array=True, reset=False)
 
     def _scores(self, X: Any, width: int) -> Rows:
         """The input of `inverse_transform`."""
@@ -160,6 +178,15 @@ class Estimator(TransformerMixin, BaseEstimator):
 def _labelled(X: Any, rows: Rows) -> Any:
     """What scikit-learn should take the width and the column names from."""
     return X if hasattr(X, "columns") and not rows.is_spread else rows.header
+
+
+def _has_names(labelled: Any) -> bool:
+    """Whether it has column names that scikit-learn accepts."""
+    if not hasattr(labelled, "columns"):
+        return False
+    probe = BaseEstimator()
+    validate_data(probe, labelled, skip_check_array=True)
+    return hasattr(probe, "feature_names_in_")
 
 
 def tolerance(tol: float, dtype: Precision) -> float:
