@@ -5,17 +5,23 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import oracles
 import pandas as pd
+import psutil
 import pytest
 from commands import CLEAN, SCORES, VALUES, numbers
 from matplotlib.image import imread
 from oracles import assert_close
+from processes import linux_only, python
 from scipy.spatial.distance import cdist
 
 import lowdim
+from lowdim.blocks.job import spans
+from lowdim.blocks.rows import as_rows
+from lowdim.files.spool import Scratch
 
 pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore:.*negative eigenvalues")]
 KINDS = np.array(["x", "y", "z"] * 10)
@@ -177,6 +183,49 @@ raise SystemExit(main("pca in.npy -q -o out.csv".split()))
     assert status == (130 if stop == signal.SIGTERM else -stop)
     assert (shell.folder / "out.csv").read_text() == "old"
     assert stop == signal.SIGKILL or not list(shell.folder.glob(".*"))
+
+
+def test_a_command_leaves_the_process_as_it_was(shell):
+    """The table is so small that the command does without Numba's kernels."""
+    shell.write(CLEAN)
+    code = """
+import contextlib, gc, os, runpy, signal, sys, threading
+import sklearn  # which sets variables of its own
+def state():
+    handler = signal.getsignal(signal.SIGTERM)
+    return dict(os.environ), gc.get_threshold(), gc.get_freeze_count(), handler
+os.environ.pop("LOWDIM_KERNELS", None)
+before = state()
+sys.argv = "lowdim pca in.csv -o out.csv -q".split()
+with contextlib.suppress(SystemExit):
+    runpy.run_module("lowdim", run_name="__main__")
+from lowdim.backends import CPU
+from lowdim.backends.cpu import jit
+print(state() == before, type(CPU).__name__, jit._target.cache_info().misses)
+"""
+    assert python(code) == "True CpuBackend 0"
+    assert_close(numbers(pd.read_csv("out.csv")), SCORES, 1e-9)
+
+
+@linux_only
+@pytest.mark.parametrize("read", ["in blocks", "scattered"])
+def test_the_pages_of_a_mapped_input_do_not_pile_up(tmp_path, read):
+    np.save(tmp_path / "in.npy", np.ones((2**13, 2**10)))
+    mapped = np.load(tmp_path / "in.npy", mmap_mode="r")
+    rows = as_rows(mapped)
+    selections = spans(rows.count, 256) if read == "in blocks" else [np.arange(0, rows.count, 4)]
+
+    def loaded_after_reading():
+        assert all(rows.block(selection).all() for selection in selections)
+        maps = psutil.Process().memory_maps()
+        return sum(each.rss for each in maps if each.path == str(tmp_path / "in.npy"))
+
+    running = set(threading.enumerate())
+    with Scratch(tmp_path) as scratch:
+        scratch.keep_unloaded(mapped)
+        assert loaded_after_reading() < mapped.nbytes / 8
+        assert set(threading.enumerate()) <= running
+    assert loaded_after_reading() > mapped.nbytes / 8  # a user's map is left alone
 
 
 def test_help_loads_no_array_library():

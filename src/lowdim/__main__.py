@@ -1,3 +1,3 @@
-from lowdim.cli.main import program
+from lowdim.cli.main import main
 
-raise SystemExit(program())
+raise SystemExit(main())

@@ -1,6 +1,5 @@
 """Work that exists only on the host: memory maps, sparse matrices, SciPy's metrics."""
 
-import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
+from lowdim.backends.pages import map_of
 from lowdim.backends.precision import Array, Precision
 
 # Metrics that scikit-learn defines on truth values, and those it adds to SciPy's.
@@ -24,9 +24,7 @@ def is_sparse(array: Array) -> bool:
 
 def is_mapped(array: Array) -> bool:
     """Whether `array` is a view of a memory-mapped file."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, mmap.mmap)
+    return map_of(array) is not None
 
 
 def sparse_rows(matrix: Array, rows: slice) -> Array:

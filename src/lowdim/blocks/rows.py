@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from lowdim.backends import CPU, Array, Backend, Precision, backend_of, host, is_dask, move
+from lowdim.backends import CPU, Array, Backend, Precision, backend_of, host, is_dask, move, pages
 from lowdim.backends.choice import shares_host_memory
 from lowdim.backends.containers import as_table
 from lowdim.backends.precision import ITEMSIZE, SAFE_RANGE
@@ -171,6 +171,7 @@ class Rows:
         """Some rows as floats, dense or CSR as asked. It may be a view, so do not write to it."""
         data, backend = self.data if self.moved is None else self.moved, self.backend
         columns = slice(0, self.width) if columns is None else columns
+        pages.release(data)
         if self.away is None or self.moved is not None:
             block = self._select(backend, data, rows, columns)
         else:

@@ -22,7 +22,7 @@ _ESTIMATORS = {
     "som": "SelfOrganizingMap",
     "kmeans": "KMeans",
 }
-# Below this, loading Numba takes longer than all the work.
+# Below this, loading Numba's kernels takes longer than all the work.
 _TINY_BYTES = 5_000_000
 
 
@@ -38,7 +38,7 @@ def run(flags: Namespace) -> None:
         batch.open()
         is_tiny = flags.command in ("pca", "lda") and batch.input_bytes < _TINY_BYTES
         if is_tiny and flags.device == "cpu" and "lowdim.backends" not in sys.modules:
-            os.environ.setdefault("LOWDIM_KERNELS", "portable")
+            _spare_numba(batch)
         model = _estimator(batch)
         from lowdim.cli import results
 
@@ -59,6 +59,13 @@ def run(flags: Namespace) -> None:
         if flags.model:
             _save(batch, steps)
         batch.finish()
+
+
+def _spare_numba(batch: Batch) -> None:
+    from lowdim.backends.choice import PORTABLE_CPU
+
+    if not os.environ.get("LOWDIM_KERNELS"):
+        batch.enter_context(PORTABLE_CPU)
 
 
 def _estimator(batch: Batch) -> Any:

@@ -1,20 +1,35 @@
 """Exit codes and messages. A command's own module loads only when it runs."""
 
 import argparse
+import atexit
 import gc
 import signal
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from lowdim.cli.flags import METHODS, parser
 from lowdim.cli.messages import complain
 
+# New objects between collections. At Python's 700, the imports' objects cost a tenth of a run.
+_COLLECTION_THRESHOLD = 100_000
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    earlier = gc.get_threshold()
+    gc.set_threshold(earlier[0] and max(earlier[0], _COLLECTION_THRESHOLD))  # 0 means never
+    try:
+        yield
+    finally:
+        gc.set_threshold(*earlier)
+
 
 def _run(flags: argparse.Namespace) -> None:
     name = "fit" if flags.command in METHODS else flags.command
-    with warnings.catch_warnings(action="default", category=UserWarning):
+    with _collecting_rarely(), warnings.catch_warnings(action="default", category=UserWarning):
         warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
         import_module(f"lowdim.cli.{name}").run(flags)
 
@@ -40,8 +55,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def program() -> int:
-    """`main` as a whole process. Collecting the libraries' objects would take a sixth of a run."""
-    gc.set_threshold(100_000)
-    code = main()
-    gc.freeze()
-    return code
+    """The `lowdim` executable. Its process is its own, and ends without a last collection."""
+    atexit.register(gc.freeze)
+    return main()

@@ -120,9 +120,12 @@ class ArraySource(Source):
     def batches(
         self, used: list[int], carried: list[int], piece: Piece | None = None
     ) -> Iterator[Batch]:
+        from lowdim.backends import pages  # which loads the array libraries
+
         step = max(1, _BATCH_ENTRIES // len(self.kinds))
         piece = piece or Piece(0, len(self.array), 0)
         for first in range(piece.start, piece.stop, step):
+            pages.release(self.array)
             block = self.array[first : min(first + step, piece.stop)]
             block = block.astype(block.dtype.newbyteorder("="), copy=False)
             columns = [pa.array(np.ascontiguousarray(block[:, column])) for column in carried]

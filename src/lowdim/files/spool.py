@@ -1,9 +1,7 @@
 """Rows that wait on disk for a second pass, in files that have no name and so are never left."""
 
-import mmap
 import os
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +12,6 @@ import pyarrow as pa
 
 # Up to this many bytes stay in memory.
 _IN_MEMORY = 2**25
-_RELEASE_SECONDS = 0.005
 
 
 class Scratch(ExitStack):
@@ -30,20 +27,9 @@ class Scratch(ExitStack):
 
     def keep_unloaded(self, array: Any) -> None:
         """Pages of a map count as the process's memory until it lets go of them."""
-        while isinstance(array, np.ndarray):
-            array = array.base
-        if not isinstance(array, mmap.mmap) or not hasattr(mmap, "MADV_DONTNEED"):
-            return
-        done = threading.Event()
+        from lowdim.backends import pages  # which loads the array libraries
 
-        def release() -> None:
-            while not done.wait(_RELEASE_SECONDS):
-                array.madvise(mmap.MADV_DONTNEED)
-
-        thread = threading.Thread(target=release, daemon=True)
-        thread.start()
-        self.callback(thread.join)
-        self.callback(done.set)
+        self.enter_context(pages.kept_unloaded(array))
 
 
 class NumberSpool:
