@@ -198,7 +198,7 @@ class Rows:
                 return host.sparse_rows(data, rows)
             return data[rows, columns]
         if isinstance(data, np.ndarray) and isinstance(columns, slice):
-            return data[rows, columns]
+            return backend.take_rows(data[:, columns], rows)
         if isinstance(columns, slice):
             return backend.take_rows(data, rows)[:, columns]
         return data[backend.indices(rows)[:, None], columns[None, :]]

@@ -1,6 +1,7 @@
 """The calls that only a real GPU answers: devices, streams, memory, compiling and launching."""
 
 import math
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -74,7 +75,9 @@ class Runtime(ABC):
         from lowdim.backends.cuda.kernels import specialise
 
         function, signature, fastmath = specialise(variant)
-        compiler = [import_module(name).__version__ for name in ("numba", "numba.cuda")]
+        # Without numba-cuda, Numba's own CUDA target compiles.
+        packages = [sys.modules.get(name) for name in ("numba", "numba_cuda")]
+        compiler = [package.__version__ for package in packages if package]
         target = (cuda.runtime.get_version(), cuda.get_current_device().compute_capability)
         key = (_SOURCES, compiler, target, variant)
         with ROW_STACK:
