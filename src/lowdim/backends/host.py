@@ -37,6 +37,12 @@ def sparse_rows(matrix: Array, rows: slice) -> Array:
     return block
 
 
+def compressed_arrays(matrix: Array) -> tuple[Array, Array, Array]:
+    """The values, indices and starts of a CSR or CSC matrix, in the types that kernels take."""
+    indices = np.ascontiguousarray(matrix.indices, np.int32)
+    return np.ascontiguousarray(matrix.data), indices, np.asarray(matrix.indptr, np.int64)
+
+
 def sparse_row_squares(block: Array) -> Array:
     squares = scipy.sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape)
     return squares @ np.ones(block.shape[1], block.dtype)

@@ -44,11 +44,6 @@ def _fold(block: Array, origin: Array, times: int = 32) -> tuple[Array, Array]:
     return _unit_stride(_unit_stride(block).reshape(-1, times * width)), np.tile(origin, times)
 
 
-def _csr_arrays(block: Array) -> tuple[Array, Array, Array]:
-    columns = np.ascontiguousarray(block.indices, np.int32)
-    return np.ascontiguousarray(block.data), columns, block.indptr.astype(np.int64)
-
-
 def _or_empty(weights: Array | None) -> Array:
     return np.empty(0) if weights is None else weights
 
@@ -63,7 +58,7 @@ class CpuBackend(NumpyBackend):
 
     def pack(self, block: Array) -> Array:
         if host.is_sparse(block):
-            return _csr_arrays(block)
+            return host.compressed_arrays(block)
         height, width = block.shape
         packed = np.zeros((width, -(-height // 16) * 16), block.dtype)
         self.mirror_tile(block, packed)
@@ -193,7 +188,7 @@ class CpuBackend(NumpyBackend):
 
     def _sparse_sums(self, block: Array, labels: Array, weights: Array | None, count: int) -> Array:
         out, weights = np.zeros((count, block.shape[1])), _or_empty(weights)
-        sparse_kernels.group_sums(block.dtype)(*_csr_arrays(block), labels, weights, out)
+        sparse_kernels.group_sums(block.dtype)(*host.compressed_arrays(block), labels, weights, out)
         return out
 
     def _whole_vectors(self, vectors: Array) -> Array:
@@ -203,7 +198,7 @@ class CpuBackend(NumpyBackend):
     def sparse_product(self, block: Array, vectors: Array, transposed: bool = False) -> Array:
         padded = self._whole_vectors(vectors)
         out = np.zeros((block.shape[transposed], padded.shape[1]))
-        sparse_kernels.product(out.dtype)(*_csr_arrays(block), padded, out, transposed)
+        sparse_kernels.product(out.dtype)(*host.compressed_arrays(block), padded, out, transposed)
         return out[:, : vectors.shape[1]]
 
     def sparse_scatter_product(
@@ -212,7 +207,7 @@ class CpuBackend(NumpyBackend):
         padded, offset = self._whole_vectors(vectors), self._whole_vectors(offset[None])
         out = np.zeros((block.shape[1] + 1, padded.shape[1]))
         product = sparse_kernels.scatter_product(out.dtype)
-        product(*_csr_arrays(block), padded, offset, _or_empty(weights), out)
+        product(*host.compressed_arrays(block), padded, offset, _or_empty(weights), out)
         return out[:, : vectors.shape[1]]
 
     def shift(self, block: Array, origin: Array, dtype: Precision) -> Array:
@@ -300,7 +295,8 @@ class CpuBackend(NumpyBackend):
     def nearest(self, block: Array, centres: Array) -> tuple[Array, Array]:
         if not host.is_sparse(block):
             return self._least_squares(block, centres, 1)
-        (values, _, starts), products = _csr_arrays(block), self.sparse_product(block, centres.T)
+        values, _, starts = host.compressed_arrays(block)
+        products = self.sparse_product(block, centres.T)
         labels, least = np.empty(len(products), np.int32), np.empty(len(products))
         nearest = sparse_kernels.nearest(values.dtype)
         nearest(values, starts, products, self.row_squares(centres), labels, least)
