@@ -1,35 +1,42 @@
 """Neighbours and shortest paths. Graphs are CSR matrices on the host, whose zeros are edges too."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csgraph
-from scipy.spatial import KDTree
 
-from lowdim.backends import host
 from lowdim.backends.cpu import graph_kernels
+from lowdim.backends.host import compressed_arrays
+from lowdim.backends.neighbours.choice import MetricChoice
+from lowdim.backends.neighbours.indexes import Index, Scan, StoredDistances, Tree
+from lowdim.backends.neighbours.metrics import Precomputed
 from lowdim.backends.precision import Array
 
-_POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": np.inf}
-# Beyond this, a tree is slower than comparing all pairs.
-_MOST_TREE_FEATURES = 15
 # Stands for a length of zero, which SciPy's arithmetic would drop.
 _ZERO = 5e-324
-
-
-def _parts(graph: Array) -> tuple[Array, Array, Array]:
-    ends, starts = np.asarray(graph.indices, np.int32), np.asarray(graph.indptr, np.int64)
-    return graph.data, ends, starts
 
 
 def from_edges(starts: Array, ends: Array, lengths: Array, shape: tuple[int, int]) -> Array:
     """Edges in the order of their starts."""
     firsts = np.r_[0, np.cumsum(np.bincount(starts, minlength=shape[0]))]
-    return scipy.sparse.csr_array((np.asarray(lengths, np.float64), ends, firsts), shape=shape)
+    index_type = np.int32 if len(ends) < 2**31 else np.int64
+    parts = np.asarray(lengths, np.float64), np.asarray(ends, index_type), firsts.astype(index_type)
+    return scipy.sparse.csr_array(parts, shape=shape)
+
+
+def kept_edges(graph: Array, is_kept: Array) -> Array:
+    return from_edges(
+        starts_of(graph)[is_kept], graph.indices[is_kept], graph.data[is_kept], graph.shape
+    )
+
+
+def starts_of(graph: Array) -> Array:
+    """The node that each edge starts from."""
+    return np.repeat(np.arange(graph.shape[0], dtype=np.int32), np.diff(graph.indptr))
 
 
 def stacked(graphs: list[Array]) -> Array:
@@ -43,6 +50,7 @@ def undirected(*graphs: Array) -> Array:
             (np.maximum(graph.data, _ZERO), graph.indices, graph.indptr), graph.shape
         )
         total = total.maximum(marked)
+        del marked
     total = total.maximum(total.T).tocsr()
     total.data[total.data == _ZERO] = 0.0
     return total
@@ -73,16 +81,25 @@ def inverse_of(order: Array) -> Array:
 
 def paths_from(graph: Array, edges: Array, out: Array) -> None:
     """Distances to all nodes, from each point that a row of `edges` joins to the graph."""
-    graph_kernels.paths_from(out.dtype)(*_parts(graph), *_parts(edges), out)
+    graph_kernels.paths_from(out.dtype)(*compressed_arrays(graph), *compressed_arrays(edges), out)
 
 
 def paths_over(edges: Array, known: Array, out: Array) -> None:
-    graph_kernels.paths_over(known.dtype)(*_parts(edges), known, out)
+    graph_kernels.paths_over(known.dtype)(*compressed_arrays(edges), known, out)
+
+
+def paths_through(edges: Array, table: Array) -> Array:
+    """Points by sources, given the distances from some sources to all nodes."""
+    out = np.empty((edges.shape[0], len(table)))
+    graph_kernels.paths_through(table.dtype)(*compressed_arrays(edges), table, out)
+    return out
 
 
 def find_cells(graph: Array, cell_size: int, most_gates: int) -> Array:
     cells = np.empty(graph.shape[0], np.int64)
-    graph_kernels.find_cells(np.dtype("f8"))(*_parts(graph)[1:], cell_size, most_gates, cells)
+    graph_kernels.find_cells(np.dtype("f8"))(
+        *compressed_arrays(graph)[1:], cell_size, most_gates, cells
+    )
     return cells
 
 
@@ -93,7 +110,7 @@ def fill_triangle(graph: Array, rows: slice, cell: slice, condensed: Array) -> N
         np.unique(ends[ends < cell.start]).astype(np.int64) if cell.start else np.empty(0, np.int64)
     )
     graph_kernels.fill_triangle(condensed.dtype)(
-        *_parts(graph), rows.start, rows.stop, gates, cell.start, cell.stop, condensed
+        *compressed_arrays(graph), rows.start, rows.stop, gates, cell.start, cell.stop, condensed
     )
 
 
@@ -108,103 +125,42 @@ class Search:
     power: float
     options: dict[str, Any] | None
 
-    @property
-    def _power(self) -> float | None:
-        if self.options or not isinstance(self.metric, str):
-            return None
-        return self.power if self.metric == "minkowski" else _POWERS.get(self.metric)
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the index, which is made again when it is needed."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
     @cached_property
-    def _index(self) -> tuple[Any, Array | None]:
-        """Also the origin to which rows are moved, since all-pairs distances cancel far from it."""
-        rows, power = self.rows, self._power
-        assert rows is not None
-        if (
-            power
-            and power >= 1
-            and not host.is_sparse(rows)
-            and rows.shape[1] <= _MOST_TREE_FEATURES
-        ):
-            return KDTree(rows, leafsize=24, balanced_tree=False), None
-        from sklearn.neighbors import NearestNeighbors
-
-        origin = (
-            np.median(rows[:: 1 + len(rows) // 99], axis=0)
-            if power and not host.is_sparse(rows)
-            else None
-        )
-        index = NearestNeighbors(metric=self.metric, p=self.power, metric_params=self.options)
-        return index.fit(self._moved(rows, origin)), origin
-
-    def _moved(self, rows: Array, origin: Array | None) -> Array:
-        if host.is_sparse(self.rows):
-            return host.as_sparse(rows, "float64")
-        rows = np.asarray(rows.toarray() if host.is_sparse(rows) else rows, np.float64)
-        return rows if origin is None else rows - origin
+    def _choice(self) -> MetricChoice:
+        return MetricChoice.of(self.metric, self.power, self.options)
 
     @property
-    def has_tree(self) -> bool:
-        """Whether a query takes one thread, and is fastest after its neighbours'."""
-        return self.rows is not None and isinstance(self._index[0], KDTree)
+    def _has_tree(self) -> bool:
+        return self.rows is not None and self._choice.suits_a_tree(self.rows)
 
-    def tree_order(self) -> Array:
-        return self._index[0].indices
+    @property
+    def tree_size(self) -> int:
+        """Bytes that `index` would still have to take for a tree of all rows."""
+        if self.rows is None or not self._has_tree or "_tree" in vars(self):
+            return 0
+        return Tree.size(*self.rows.shape)
 
-    def edges(self, queries: Array, count: int | None, radius: float | None) -> Array:
-        """From each query to its `count` nearest rows, nearest first, or to all within `radius`."""
-        if self.rows is None:
-            return _edges_among_distances(queries, count, radius)
-        (index, origin), size = self._index, queries.shape[0]
-        moved = self._moved(queries, origin)
-        if count:
-            tree = self.has_tree
-            lengths, ends = (
-                index.query(moved, count, p=self._power) if tree else index.kneighbors(moved, count)
-            )
-            starts, lengths, ends = np.repeat(np.arange(size), count), lengths.ravel(), ends.ravel()
-        else:
-            if self.has_tree:
-                lists, lengths = index.query_ball_point(moved, radius, p=self._power), None
-            else:
-                found, lists = index.radius_neighbors(moved, radius)
-                lengths = np.concatenate(found)
-            starts = np.repeat(np.arange(size), [len(row) for row in lists])
-            ends = np.concatenate(lists).astype(np.int64)
-        if lengths is None or (origin is not None and self._power != 2):
-            lengths = self._exact_lengths(queries, starts, ends)
-        elif origin is not None:  # the expansion has cancelled only where an edge is short
-            short = np.flatnonzero(~(lengths**2 > np.vecdot(moved, moved)[starts] / 16))
-            lengths[short] = self._exact_lengths(queries, starts[short], ends[short])
-        return from_edges(starts, ends, lengths, (size, self.rows.shape[0]))
+    @cached_property
+    def _tree(self) -> Tree:
+        return self._choice.tree(self.rows)
 
-    def _exact_lengths(self, queries: Array, starts: Array, ends: Array) -> Array:
-        assert self.rows is not None
-        queries = self._moved(queries, None)
-        lengths, step = np.empty(len(starts)), 1 + 2**15 // queries.shape[1]
-        for first in range(0, len(starts), step):
-            part = slice(first, first + step)
-            gaps = queries[starts[part]] - self.rows[ends[part]]
-            is_euclidean = self._power == 2
-            lengths[part] = (
-                np.sqrt(np.vecdot(gaps, gaps))
-                if is_euclidean
-                else np.linalg.norm(gaps, self._power, axis=1)
-            )
-        return lengths
+    def index(self, like: Array, members: Array | None = None) -> Index:
+        """Of all rows or of the `members`, for queries of the kind of the table `like`."""
+        if self.rows is None or not self._has_tree:
+            return self.scan(like, members)
+        if members is None:
+            return self._tree
+        return self._choice.tree(self.rows[members])
 
-
-def _edges_among_distances(distances: Array, count: int | None, radius: float | None) -> Array:
-    """Of a sparse matrix, only the stored entries are distances."""
-    if host.is_sparse(distances):
-        starts = np.repeat(np.arange(distances.shape[0]), np.diff(distances.indptr))
-        ends, lengths = distances.indices, distances.data
-    else:
-        bound = (
-            np.partition(distances, count - 1, axis=1)[:, count - 1 : count] if count else radius
-        )
-        starts, ends = np.nonzero(distances <= bound)
-        lengths = distances[starts, ends]
-    order = np.lexsort((lengths, starts))
-    places = np.arange(len(order)) - np.searchsorted(starts, starts)
-    kept = order[places < count if count else lengths[order] <= radius]
-    return from_edges(starts[kept], ends[kept], lengths[kept], distances.shape)
+    def scan(self, like: Array, members: Array | None = None) -> Index:
+        """An `index` that takes no memory."""
+        if self.rows is not None:
+            return self._choice.scan(self.rows, members)
+        count, width = like.shape
+        if hasattr(like, "nnz"):
+            return StoredDistances(max(1, like.nnz / count))
+        return Scan(Precomputed(np.empty((0, width))), width, members)

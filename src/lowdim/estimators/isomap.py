@@ -1,6 +1,8 @@
 """Isomap: classical MDS of the distances along a graph of neighbours."""
 
+import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +19,8 @@ from lowdim.gram.geodesic_route import GeodesicProjector, check_rows, embed_geod
 from lowdim.gram.given import GivenKernel, fit_given
 from lowdim.solvers.geodesics.neighbours import Neighbourhood
 from lowdim.solvers.moments import column_moments
+
+_INFINITY = rule.Rule("inf", lambda value: isinstance(value, Real) and value == math.inf)
 
 
 class Isomap(Embedder):
@@ -65,7 +69,7 @@ class Isomap(Embedder):
 
     _rules: ClassVar[dict[str, rule.Rule]] = {
         "n_neighbors": rule.NONE | rule.integer_from(1),
-        "radius": rule.NONE | rule.NON_NEGATIVE,
+        "radius": rule.NONE | rule.NON_NEGATIVE | _INFINITY,
         "n_components": rule.integer_from(1),
         "eigen_solver": rule.one_of("auto", "arpack", "dense"),
         "max_iter": rule.NONE | rule.integer_from(1),
@@ -73,10 +77,8 @@ class Isomap(Embedder):
         "neighbors_algorithm": rule.one_of("auto", "brute", "kd_tree", "ball_tree"),
         "n_jobs": rule.NONE | rule.INTEGER,
         "metric": rule.TEXT | rule.FUNCTION,
-        "p": rule.Rule(
-            "a number of 1 or more",
-            lambda p: p == float("inf") or (rule.NUMBER.allows(p) and p >= 1),
-        ),
+        "p": rule.Rule("a number of 1 or more", lambda p: rule.NUMBER.allows(p) and p >= 1)
+        | _INFINITY,
         "metric_params": rule.NONE | rule.DICTIONARY,
     }
     _projector: GeodesicProjector
@@ -151,14 +153,13 @@ class Isomap(Embedder):
         kept = None
         if self.metric != "precomputed":
             column_moments(job.quiet(), rows, allow_nan=self.metric == "nan_euclidean")
-            kept = rows.kept().on(CPU)
-            kept = kept.block(slice(0, rows.count), sparse=rows.is_sparse)
+            kept = move(rows.kept().data, CPU)
         elif not rows.is_sparse or rows.count != rows.width:
             fit_given(job, rows, distances=True)
         search = Search(kept, self.metric, float(self.p), self.metric_params)
         count, radius = (
             self.n_neighbors and int(self.n_neighbors),
-            self.radius and float(self.radius),
+            None if self.radius is None else float(self.radius),
         )
         neighbourhood = Neighbourhood(search, count, radius)
         if self.metric == "precomputed" and rows.is_sparse:

@@ -180,3 +180,14 @@ def paths_over(lengths: Array, ends: Array, starts: Array, known: Array, out: Ar
             for j in range(size):
                 through = length + row[j]
                 best[j] = through if through < best[j] else best[j]
+
+
+@kernel("in1:f8 in1:i4 in1:i8 in2 out2:f8")
+def paths_through(lengths: Array, ends: Array, starts: Array, table: Array, out: Array) -> None:
+    """`paths_over`, where the nodes are the columns of `table`."""
+    for source in range(out.shape[1]):
+        for i in range(out.shape[0]):
+            best = math.inf
+            for edge in range(starts[i], starts[i + 1]):
+                best = min(best, lengths[edge] + table[source, ends[edge]])
+            out[i, source] = best

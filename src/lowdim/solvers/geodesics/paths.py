@@ -14,6 +14,8 @@ from lowdim.blocks.rows import Rows
 _MOST_GATES = 500
 # Nodes that one task may visit, so that Ctrl-C is prompt.
 _TASK_NODES = 2_000_000
+#: For each node, on each thread that finds paths: the heap, the distances and the row starts.
+NODE_BYTES = 40
 
 
 def order_by_cells(graph: Array) -> tuple[Array, list[int]]:
@@ -35,13 +37,14 @@ def all_pairs(job: Job, graph: Array, bounds: list[int], dtype: Precision) -> Ar
     def fill(task: tuple[slice, slice]) -> None:
         graphs.fill_triangle(graph, *task, condensed)
 
-    job.map("paths", fill, [(rows, slice(0, size)) for rows in spans(bounds[0], longest)])
+    gates = [(rows, slice(0, size)) for rows in spans(bounds[0], longest)]
+    job.map("paths", fill, gates, bytes_each=NODE_BYTES * size)
     tasks = [
         (slice(start + rows.start, start + rows.stop), slice(start, stop))
         for start, stop in pairwise(bounds)
         for rows in spans(stop - start, 2 * longest)
     ]
-    job.map("paths", fill, tasks)
+    job.map("paths", fill, tasks, bytes_each=NODE_BYTES * size)
     return condensed
 
 
@@ -54,7 +57,7 @@ def paths_from(job: Job, graph: Array, edges: Array, dtype: Precision) -> Array:
         "paths",
         lambda span: graphs.paths_from(graph, edges[span], out[span]),
         spans(count, longest),
-        bytes_each=28 * size,
+        bytes_each=NODE_BYTES * size,
     )
     return out
 
@@ -71,12 +74,6 @@ def paths_over(job: Job, edges: Array, known: Array) -> Array:
     blocks = spans(len(out), -(-len(out) // (2 * job.backend.thread_count())))
     job.map("paths", lambda span: graphs.paths_over(edges[span], known, out[span]), blocks)
     return out
-
-
-def paths_through(edges: Array, table: Array) -> Array:
-    """Points by sources, given the distances from some sources to all nodes."""
-    through = table[:, edges.indices] + edges.data
-    return np.minimum.reduceat(through, edges.indptr[:-1], axis=1).T
 
 
 @dataclass(frozen=True, kw_only=True)
