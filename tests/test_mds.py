@@ -127,6 +127,32 @@ def test_bad_input(options, data, message):
         ClassicalMDS(**{"metric": "precomputed"} | options).fit(data)
 
 
+@pytest.mark.parametrize("landmarks", [None, 20])
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+def test_a_sparse_matrix_must_store_every_distance(rng, layout, landmarks):
+    X = rng.random((60, 2))
+    X[1] = X[0]
+    D = squareform(pdist(X))
+    model = ClassicalMDS(metric="precomputed", n_landmarks=landmarks)
+
+    def stored(is_kept):
+        entries = D[: len(is_kept)][is_kept], np.nonzero(is_kept)
+        return scipy.sparse.coo_array(entries, is_kept.shape).asformat(layout)
+
+    is_kept = ~np.eye(60, dtype=bool)  # the zero between the two copies is stored
+    assert_close(pdist(model.fit_transform(stored(is_kept))), pdist(X), 1e-7)
+    assert_close(model.transform(stored(is_kept)), model.embedding_, 1e-7)
+    is_kept[[7, 50], [50, 7]] = False
+    with pytest.raises(ValueError, match="sparse matrix without the distance at row 7, column 50"):
+        model.fit(stored(is_kept))
+
+    is_kept = np.ones((9, 60), bool)
+    assert_close(model.transform(stored(is_kept)), model.embedding_[:9], 1e-7)
+    is_kept[4, 33] = False
+    with pytest.raises(ValueError, match=r"at row 4, column 33.*toarray"):
+        model.transform(stored(is_kept))
+
+
 def test_bad_distances_to_new_points():
     model = ClassicalMDS(metric="precomputed").fit([3, 4, 5])
     for new, message in [

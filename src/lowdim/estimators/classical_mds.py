@@ -12,7 +12,7 @@ from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.blocks.views import CondensedRows, as_distance_matrix
 from lowdim.estimators.spectral import Embedder
 from lowdim.gram.assembly import assemble_kernel
-from lowdim.gram.given import GivenKernel, fit_given
+from lowdim.gram.given import GivenKernel, fit_given, refuse_absent_distances
 from lowdim.gram.metrics import MetricKernel, fit_metric
 from lowdim.gram.routes import embed
 
@@ -88,6 +88,7 @@ class ClassicalMDS(Embedder):
         self._check_counts(rows)
         kernel: GivenKernel | MetricKernel
         if self.metric == "precomputed":
+            refuse_absent_distances(job, rows)
             kernel = fit_given(job, rows, distances=True)
         else:
             kernel = fit_metric(job, rows, self.metric, self.metric_params)
@@ -109,6 +110,12 @@ class ClassicalMDS(Embedder):
             self.n_features_in_ = rows.count
             return rows
         return super()._training_rows(X, min_rows=min_rows)
+
+    def _new_rows(self, X: Any) -> Rows:
+        rows = super()._new_rows(X)
+        if self._kernel.is_given and rows.is_sparse:
+            self._placement().run(rows, refuse_absent_distances)
+        return rows
 
     @property
     def dissimilarity_matrix_(self) -> Array:

@@ -18,6 +18,8 @@ from lowdim.gram.kernel import Kernel
 ASYMMETRY = 1e-5
 _SELF_DISTANCE = 1e-2
 _NEGATIVE_DISTANCE = 1e-5
+# For each entry, while a sparse matrix is searched for absent ones.
+_PATTERN_BYTES = 32
 # What the survey measures the largest of.
 _KINDS = ("positive", "negative", "asymmetry", "diagonal")
 
@@ -80,6 +82,31 @@ def fit_given(job: Job, rows: Rows, *, distances: bool, symmetric: bool = True) 
         stored_as=rows.dtype,
         averaged=asymmetry > 8 * EPS[rows.dtype] * peak,
     )
+
+
+def refuse_absent_distances(job: Job, rows: Rows) -> None:
+    """A sparse matrix leaves out zeros and unknown distances alike, so it must store them all.
+
+    Only the diagonal of a square one is known to be zero.
+    """
+    if not rows.is_sparse:
+        return
+    is_square = rows.count == rows.width
+    for span in job.blocks(rows.count, _PATTERN_BYTES * rows.width):
+        block = rows.block(span, sparse=True)
+        places = np.arange(block.shape[0])
+        is_known = np.zeros(block.shape, bool)
+        is_known[np.repeat(places, np.diff(block.indptr)), block.indices] = True
+        if is_square:
+            is_known[places, span.start + places] = True
+        if not is_known.all():
+            row, column = divmod(int(np.argmin(is_known)), rows.width)
+            raise ValueError(
+                f"{rows.name} is a sparse matrix without the distance at row {span.start + row}, "
+                f"column {column}, and classical MDS needs every distance. If the absent ones are "
+                f"zeros, pass {rows.name}.toarray(). If they are unknown, use "
+                "Isomap(metric='precomputed'), which goes by paths through the known ones."
+            )
 
 
 def _survey(job: Job, rows: Rows, distances: bool, symmetric: bool) -> tuple[float, float]:
