@@ -33,3 +33,8 @@ def sliced(values: Any, span: slice) -> Any:
 
 def on_host(values: Any) -> Array:
     return values if backend_of(values) is CPU else move(values, CPU)
+
+
+def as_given(values: Any, rows: Any) -> Any:
+    """For `Rows.column`, where the values need no check."""
+    return values

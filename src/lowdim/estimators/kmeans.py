@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from lowdim.backends import Array, Precision
+from lowdim.backends import Array
 from lowdim.backends.caller import warn
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks import parameters as rule
@@ -19,7 +19,7 @@ from lowdim.estimators.clusterer import Clusterer
 from lowdim.solvers.moments import column_moments
 from lowdim.solvers.prototypes.codebook import Codebook
 from lowdim.solvers.prototypes.lloyd import Clustering, lloyd, sums_of
-from lowdim.solvers.prototypes.seeding import first_centres
+from lowdim.solvers.prototypes.seeding import Seeding
 
 
 class KMeans(Clusterer):
@@ -121,9 +121,13 @@ class KMeans(Clusterer):
         variance = moments.total / weight
         dtype = wide_enough(rows.dtype, variance**0.5)
         job = job.reserve(96 * self.n_clusters * rows.width, f"{self.n_clusters:,} centres")
+        origin = moments.mean.value
+        mean = Codebook(origin[None, :], origin, wide_enough("float32", variance**0.5))
+        rng = rule.random_generator(self.random_state)
+        seeding = Seeding(job, rows, weights, mean, variance, dtype, int(self.n_clusters), rng)
         best: Clustering | None = None
-        for centres in self._starts(job, rows, weights, dtype):
-            codebook = Codebook(centres, moments.mean.value, wide_enough("float32", variance**0.5))
+        for centres in self._starts(seeding):
+            codebook = mean.moved_to(centres)
             found = lloyd(
                 job, rows, codebook, weights, int(self.max_iter), self.tol * variance / rows.width
             )
@@ -139,20 +143,19 @@ class KMeans(Clusterer):
         self.inertia_, self.n_iter_ = best.inertia, best.iterations
         self._store(job, rows, best.codebook)
 
-    def _starts(
-        self, job: Job, rows: Rows, weights: Array | None, dtype: Precision
-    ) -> Iterator[Array]:
-        init, count, rng = self.init, int(self.n_clusters), rule.random_generator(self.random_state)
+    def _starts(self, seeding: Seeding) -> Iterator[Array]:
+        init, job, rows = self.init, seeding.job, seeding.rows
         if not (isinstance(init, str) or callable(init)):
             yield self._given_centres(job, rows, init)
             return
         runs = (1 if init == "k-means++" else 10) if self.n_init == "auto" else int(self.n_init)
         if isinstance(init, str):
-            yield from first_centres(job, rows, weights, dtype, rng, init == "random", count, runs)
+            yield from seeding.starts(runs, at_random=init == "random")
             return
         for _ in range(runs):
-            state = np.random.RandomState(rng.integers(2**32))
-            yield self._given_centres(job, rows, init(rows.array, count, random_state=state))
+            state = np.random.RandomState(seeding.rng.integers(2**32))
+            centres = init(rows.array, seeding.count, random_state=state)
+            yield self._given_centres(job, rows, centres)
 
     def _given_centres(self, job: Job, rows: Rows, centres: Any) -> Array:
         given = as_rows(centres, "init").gathered().on(job.backend)

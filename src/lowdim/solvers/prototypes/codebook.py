@@ -65,11 +65,11 @@ class Codebook:
     def centres(self, rows: Rows) -> Array:
         return rows.backend.copy(rows.backend.narrow(self.prototypes, self._dtype(rows)))
 
-    def blocks(self, job: Job, rows: Rows) -> list[slice]:
+    def blocks(self, job: Job, rows: Rows, extra_bytes: int = 0) -> list[slice]:
         tiles = 32 * self.count if job.backend.is_asynchronous or rows.stays_sparse else 0
         entries = rows.width if self.unit_rows else rows.entries_per_row
         at_least = int(8 * self.count * rows.width / entries)
-        return job.blocks(rows.count, 16 * entries + 32 + tiles, at_least)
+        return job.blocks(rows.count, 16 * entries + 32 + tiles + extra_bytes, at_least)
 
     def sums(self, job: Job, rows: Rows, weights: Array | None) -> Sum:
         """For each prototype: its rows' sum about `origin`; their weight; the inertia, once."""
