@@ -1,36 +1,133 @@
-"""Class labels of any type. They stay on the host."""
+"""Class labels of any type. They stay on the host, and are read in slices."""
 
+import sys
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import column_or_1d
 
-from lowdim.backends import CPU, Array, backend_of, move
+from lowdim.backends import CPU, Array, move
 from lowdim.backends.caller import warn
+from lowdim.blocks.job import Job, spans
+from lowdim.blocks.per_row import as_array, shape_of, sliceable, sliced
 from lowdim.blocks.rows import Rows
 
+# Encoding holds a few copies of each label, and this many bytes of indices.
+_COPIES = 3
+_INDEX_BYTES = 48
+_CODE_BYTES = 4
+_PROBED_LABELS = 64
+# So many fit into the headroom that every budget has.
+_SHORTEST_SLICE = 2**8
 
-def as_labels(y: Any, rows: Rows) -> Array:
+
+@dataclass(frozen=True)
+class Labels:
+    """One for each row, in the user's container."""
+
+    on_host = True
+
+    values: Any
+    count: int
+    #: Rows that come before these in the user's table.
+    skipped: int = 0
+
+    def block(self, span: slice) -> Array:
+        values = move(sliced(self.values, span), CPU)
+        if hasattr(values, "iloc"):  # scikit-learn makes numbers of pandas's nullable types
+            return column_or_1d(values)
+        labels = np.asarray(as_array(values)).reshape(-1)
+        if labels.dtype.kind == "c":
+            raise ValueError("Complex data not supported. y must name classes.")
+        return labels
+
+    @cached_property
+    def work_bytes(self) -> int:
+        """What converting and encoding takes for each label, going by a few of them."""
+        step = 1 + self.count // _PROBED_LABELS
+        probe = np.asarray(as_array(move(sliced(self.values, slice(0, self.count, step)), CPU)))
+        objects = max(map(sys.getsizeof, probe.flat)) if probe.dtype.kind == "O" else 0
+        return _INDEX_BYTES + _COPIES * probe.itemsize + objects
+
+    def slices(self, job: Job) -> list[slice]:
+        return spans(self.count, max(job.budget // (2 * self.work_bytes), _SHORTEST_SLICE))
+
+    def encoded(self, job: Job) -> tuple[Job, "Codes"]:
+        """The job that is left, and the classes. Labels that are too many to hold take a pass."""
+        first, *others = self.slices(job)
+        classes, codes = encode(self.block(first), self.skipped)
+        if not others:
+            job = job.reserve(_CODE_BYTES * self.count, "Numbering the labels")
+            return job, Codes(self, self._typed(classes), codes)
+        del codes
+        for span in others:
+            classes = union(classes, encode(self.block(span), self.skipped + span.start)[0])
+            job.reserve(
+                2 * len(classes) * self.work_bytes,
+                f"Holding {len(classes):,} classes or more",
+                "see whether y is a column of ids",
+            )
+        return job, Codes(self, self._typed(classes), None)
+
+    def _typed(self, classes: Array) -> Array:
+        """Those of a list have the type that NumPy gives a list."""
+        return np.array(classes.tolist()) if isinstance(self.values, list | tuple) else classes
+
+
+@dataclass(frozen=True)
+class Codes:
+    """The number of each row's class."""
+
+    labels: Labels
+    #: Sorted.
+    classes: Array
+    #: None if each block's are worked out anew.
+    held: Array | None
+
+    @property
+    def work_bytes(self) -> int:
+        """What `block` takes for each row."""
+        return self.labels.work_bytes if self.held is None else 0
+
+    def block(self, span: slice) -> Array:
+        if self.held is not None:
+            return self.held[span]
+        found, codes = encode(self.labels.block(span))
+        places: Array = np.searchsorted(self.classes, found)
+        return places.astype(np.int32)[codes]
+
+
+def as_labels(y: Any, rows: Rows) -> Labels:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     return rows.column(y, "y", _labels)
 
 
-def _labels(y: Any, rows: Rows) -> Array:
-    y = y if backend_of(y) is CPU else move(y, CPU)
-    labels = column_or_1d(y)
-    if np.asarray(y).ndim == 2:
+def _labels(y: Any, rows: Rows) -> Labels:
+    values = sliceable(y)
+    shape = shape_of(values)
+    if not shape or shape[1:] not in ((), (1,)):
+        raise ValueError(f"y should be a 1d array, got an array of shape {shape} instead.")
+    if len(shape) == 2:
         warn(
             "A column-vector y was passed when a 1d array was expected. Please change the shape "
             "of y to (n_samples, ), for example using ravel().",
             DataConversionWarning,
         )
-    if len(labels) != rows.count:
+    if shape[0] != rows.count:
         raise ValueError(
-            f"y has {len(labels):,} labels, but X has {rows.count:,} rows. Give one for each."
+            f"y has {shape[0]:,} labels, but X has {rows.count:,} rows. Give one for each."
         )
-    return labels
+    return Labels(values, rows.count, rows.skipped)
+
+
+def union(first: Array, second: Array) -> Array:
+    """Of two sets of classes, sorted."""
+    _check_one_type([first[0], second[0]])
+    return np.unique(np.concatenate([first, second]))
 
 
 def encode(labels: Array, skipped: int = 0) -> tuple[Array, Array]:
@@ -65,5 +162,9 @@ def _check(classes: Array, codes: Array, skipped: int) -> None:
                 if is_missing
                 else f"Unknown label type: continuous. {place}, and labels must name classes."
             )
-    if len({isinstance(label, str) for label in values}) > 1:
+    _check_one_type(values)
+
+
+def _check_one_type(labels: list[Any]) -> None:
+    if len({isinstance(label, str) for label in labels}) > 1:
         raise ValueError("y mixes text and numbers. Convert all labels to one type.")

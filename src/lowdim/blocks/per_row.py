@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.backends import CPU, Array, backend_of, is_dask, move
+from lowdim.backends import CPU, Array, backend_of, is_dask
 
 
-def sliceable(values: Any, name: str) -> Any:
+def sliceable(values: Any) -> Any:
     """`values` itself, unless it is of a kind that must be converted as a whole."""
     if is_dask(values):
         return np.asarray(values)
@@ -21,6 +21,8 @@ def sliceable(values: Any, name: str) -> Any:
 def shape_of(values: Any) -> tuple[int, ...]:
     if hasattr(values, "shape"):
         return tuple(values.shape)
+    if isinstance(values, range):
+        return (len(values),)
     return (len(values), *np.shape(values[:1])[1:])
 
 
@@ -31,8 +33,14 @@ def sliced(values: Any, span: slice) -> Any:
     return values[span] if backend_of(values) is CPU else values[span, ...]
 
 
-def on_host(values: Any) -> Array:
-    return values if backend_of(values) is CPU else move(values, CPU)
+def as_array(values: Any) -> Array:
+    """A slice of them as an array, on the device where they are."""
+    if isinstance(values, range):
+        return np.arange(values.start, values.stop, values.step)
+    if isinstance(values, list | tuple) and values and isinstance(values[0], str):
+        # NumPy's text would give each the room of the longest, and turn NaN into "nan".
+        return np.array(values, dtype=object)
+    return np.asanyarray(values) if backend_of(values) is CPU else values
 
 
 def as_given(values: Any, rows: Any) -> Any:

@@ -62,7 +62,7 @@ def _weights(longest: int, values: Any, rows: Rows) -> Array:
     is_ready = _is_ready(values, rows)
     if np.isscalar(values):
         values = np.broadcast_to(values, rows.count)
-    values = sliceable(values, "sample_weight")
+    values = sliceable(values)
     if shape_of(values) != (rows.count,):
         raise ValueError(
             f"sample_weight has shape {shape_of(values)}, but needs one weight for each "

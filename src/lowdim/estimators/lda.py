@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from lowdim.backends import CPU, Array, Precision, backend_of, is_dask, move
 from lowdim.backends.caller import warn
 from lowdim.blocks import parameters as rule
-from lowdim.blocks.job import Job
-from lowdim.blocks.labels import as_labels
+from lowdim.blocks.job import Job, length, spans
+from lowdim.blocks.labels import Labels, as_labels
 from lowdim.blocks.placement import relocate
 from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.blocks.weights import as_weights
@@ -306,9 +306,16 @@ def _named(classes: Array, codes: Array) -> Array:
 
 
 def _hits(
-    job: Job, rows: Rows, model: Discriminants, classes: Classes, y: Array, weights: Array | None
+    job: Job, rows: Rows, model: Discriminants, classes: Classes, y: Labels, weights: Array | None
 ) -> Sum:
     """The weight of the rows that are classified right, and of all."""
-    is_right = classes.labels[move(model.evidence(job, rows, "best"), CPU)[:, 0]] == y
-    shares = np.ones(rows.count) if weights is None else move(weights, CPU)
-    return Sum(np.array([shares @ is_right, shares.sum()]))
+    each = y.work_bytes + classes.labels.itemsize
+    slices = spans(rows.count, job.budget // (2 * each))
+    job = job.reserve(each * length(slices[0]), "Comparing the labels")
+    total = np.zeros(2)
+    for span in slices:
+        best = move(model.evidence(job, rows.part(span), "best"), CPU)[:, 0]
+        is_right = classes.labels[best] == y.block(span)
+        shares = np.ones(len(best)) if weights is None else move(weights[span], CPU)
+        total += [shares @ is_right, shares.sum()]
+    return Sum(total)

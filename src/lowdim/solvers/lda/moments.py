@@ -7,7 +7,7 @@ import numpy as np
 
 from lowdim.backends import CPU, Array, Backend, Precision, backend_of, move
 from lowdim.blocks.job import Job
-from lowdim.blocks.labels import encode
+from lowdim.blocks.labels import Labels, encode, union
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.moments import BLOCK_WORK, Mean, summarise
 
@@ -24,11 +24,7 @@ class Classes:
     labels: Array
 
     def union(self, other: "Classes") -> "Classes":
-        if self is other:
-            return self
-        if len({isinstance(side.labels[0], str) for side in (self, other)}) > 1:
-            raise ValueError("y mixes text and numbers. Convert all labels to one type.")
-        return Classes(np.unique(np.concatenate([self.labels, other.labels])))
+        return self if self is other else Classes(union(self.labels, other.labels))
 
     def places_in(self, union: "Classes") -> Array:
         return np.searchsorted(union.labels, self.labels)
@@ -119,12 +115,13 @@ def centre_groups(
 
 
 def class_moments(
-    job: Job, rows: Rows, labels: Array, weights: Array | None, detail: Detail, dtype: Precision
+    job: Job, rows: Rows, labels: Labels, weights: Array | None, detail: Detail, dtype: Precision
 ) -> ClassMoments:
     """One pass, with products in `dtype`. Callers check that the result is finite."""
     backend, width = job.backend, rows.width
-    found, codes = encode(labels, rows.skipped)
-    classes, count = Classes(found), len(found)
+    job, all_codes = labels.encoded(job)
+    classes = Classes(all_codes.classes)
+    count = len(classes.labels)
     matrices = {"pooled": 1, "each": count, "fourth": 3 * count}[detail]
     size = 8 * (matrices * width**2 + 8 * count * width)
     job = job.reserve(
@@ -135,12 +132,13 @@ def class_moments(
 
     def of_block(span: slice) -> ClassMoments:
         shares = None if weights is None else weights[span]
-        mean, centred = centre_groups(backend, rows.block(span), codes[span], shares, count, dtype)
+        codes = all_codes.block(span)
+        mean, centred = centre_groups(backend, rows.block(span), codes, shares, count, dtype)
         if detail == "pooled":
             return ClassMoments(classes, mean, (backend.scatter(centred),))
         sums = tuple(backend.zeros((count, width, width)) for _ in range(matrices // count))
-        for code in np.unique(codes[span]).tolist():
-            members = move(np.flatnonzero(codes[span] == code), backend)
+        for code in np.unique(codes).tolist():
+            members = move(np.flatnonzero(codes == code), backend)
             own = backend.take_rows(centred, members)
             sums[0][code, ...] = backend.cast(backend.scatter(own))
             if detail == "fourth":
@@ -157,9 +155,8 @@ def class_moments(
 
     wanted = max(max(2048, 6 * width, 4 * count) * min(matrices, 8), 2**18 // width)
     longest = min(wanted, max(256, int(BLOCK_WORK / width**2)))
-    blocks = job.blocks(
-        rows.count, 112 * width + 8 * count * backend.is_asynchronous, at_least=longest
-    )
+    row_bytes = 112 * width + 8 * count * backend.is_asynchronous + all_codes.work_bytes
+    blocks = job.blocks(rows.count, row_bytes, at_least=longest)
     moments = summarise(job, "class moments", of_block, blocks, 2 * size)
     return replace(moments, sums=tuple(map(backend.cast, moments.sums)))
 
@@ -173,12 +170,13 @@ class ClassRows:
     weights: Array
 
     @classmethod
-    def of(cls, job: Job, rows: Rows, labels: Array, weights: Array | None) -> "ClassRows":
+    def of(cls, job: Job, rows: Rows, labels: Labels, weights: Array | None) -> "ClassRows":
         job.reserve(64 * rows.count * rows.width, f"LDA of {rows.count:,} x {rows.width:,} values")
         rows.refuse_non_finite()
         block = job.backend.copy(rows.block(slice(0, rows.count), "float64"))
         shares = job.backend.zeros(rows.count) + (1 if weights is None else weights)
-        return cls(block, Classes(labels.copy()), shares)
+        codes = labels.encoded(job)[1]
+        return cls(block, Classes(codes.classes[codes.block(slice(0, rows.count))]), shares)
 
     def spreads(self) -> tuple[Classes, Mean, Array]:
         """The classes, their means, and each one's summed squared deviations."""

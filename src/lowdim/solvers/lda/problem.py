@@ -9,6 +9,7 @@ import numpy as np
 from lowdim.backends import CPU, Array, Precision, move
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks.job import Job
+from lowdim.blocks.labels import Labels
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.weights import check_total_weight
 from lowdim.solvers.lda import within
@@ -23,7 +24,7 @@ Summary: TypeAlias = ClassMoments | ClassRows
 class LdaProblem:
     job: Job
     rows: Rows
-    labels: Array
+    labels: Labels
     weights: Array | None
     balanced: bool
     shrinkage: Shrinkage
@@ -74,7 +75,8 @@ class LdaProblem:
         if isinstance(earlier, ClassRows):
             if self._is_wide(self.rows.count + earlier.rows.shape[0]):
                 return earlier.merge(ClassRows.of(self.job, self.rows, self.labels, self.weights))
-            kept = Rows(earlier.rows), earlier.labels.labels, earlier.weights
+            labels = Labels(earlier.labels.labels, len(earlier.labels.labels))
+            kept = Rows(earlier.rows), labels, earlier.weights
             earlier = class_moments(self.job.quiet(), *kept, self._detail, "float64")
         if earlier.detail != self._detail:
             raise ValueError("`within` or `shrinkage` changed between batches. Start a new model.")
@@ -121,9 +123,18 @@ class LdaProblem:
         rows, counts = self.rows.on(CPU), move(found.mean.weight[:, 0], CPU)
         shares = np.full(len(counts), 1 / len(counts)) if self.balanced else counts / counts.sum()
         total = np.zeros((rows.width, rows.width))
-        for label, share in zip(found.classes.labels, shares, strict=True):
-            members = rows.block(np.flatnonzero(self.labels == label), "float64")
+        job, codes = self.labels.encoded(self.job.on(CPU))
+        job = job.reserve(
+            (16 * rows.width + 16) * counts.max(),
+            f"covariance_estimator, which takes a class of {counts.max():,.0f} rows at once,",
+            "use shrinkage",
+        )
+        slices = self.labels.slices(job)
+        for code, share in enumerate(shares):
+            numbers = [span.start + np.flatnonzero(codes.block(span) == code) for span in slices]
+            members = rows.block(np.concatenate(numbers), "float64")
             total += share * _covariance(self.covariance_estimator, members)
+            del members  # before the next class is read
         return move(total, self.job.backend)
 
 
@@ -151,6 +162,6 @@ def _covariance(estimator: Any, members: Array) -> Array:
     return matrix
 
 
-def _check_labels(job: Job, rows: Rows, labels: Array, classes: list[Any]) -> None:
-    if len(others := np.setdiff1d(labels, classes)):
+def _check_labels(job: Job, rows: Rows, labels: Labels, classes: list[Any]) -> None:
+    if len(others := np.setdiff1d(labels.encoded(job)[1].classes, classes)):
         raise ValueError(f"y has the label {others[0]!r}, which is not among `classes`.")
