@@ -79,14 +79,9 @@ class Rows:
         """A copy of some rows, given their numbers on the host."""
         return Rows(self.block(move(numbers, self.backend), sparse=self.is_sparse), self.name)
 
-    def sample(self, numbers: Array | None, weights: Array | None) -> tuple["Rows", Array | None]:
-        """Some rows or all, with their weights, in one place for `reduce`."""
-        if numbers is None:
-            return self, weights
-        index = move(numbers, self.backend)
-        return self.taken(numbers), None if weights is None else self.backend.take_rows(
-            weights, index
-        )
+    def in_one_part(self) -> Self:
+        """For a `reduce` that must see all rows at once."""
+        return self
 
     def gathered(self) -> "Rows":
         """All of them, in this process."""

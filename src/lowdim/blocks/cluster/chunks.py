@@ -1,7 +1,8 @@
 """A Dask array as chunks of whole rows: their sizes, the tasks that make them, and samples."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from operator import getitem
@@ -9,10 +10,13 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import Alias, List, Task, TaskRef
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 
 from lowdim.backends import CPU, Array, backend_of, host
 from lowdim.backends.entries import check_numeric
+from lowdim.blocks.cluster.shuffles import has_disk_shuffle, in_fixed_order
 from lowdim.blocks.cluster.workers import Graph, Workers, unique
 
 # Dask spends about a millisecond on a task, and we a few more. Chunks that a worker holds already
@@ -32,7 +36,7 @@ def as_dask_rows(data: Any, name: str) -> tuple[Any, Any]:
         for column, kind in kinds.items():
             check_numeric(kind, f"Column {column!r} of {name}")
         is_narrow = all(str(kind).lower() == "float32" for kind in kinds.values())
-        data = data.astype("float32" if is_narrow else "float64").to_dask_array()
+        data = as_dask_array(data, "float32" if is_narrow else "float64")
     if not isinstance(data, da.Array):
         raise ValueError(f"{name} is a {type(data).__name__}. Pass a Dask array or data frame.")
     check_numeric(data.dtype, name)
@@ -49,6 +53,34 @@ def as_dask_rows(data: Any, name: str) -> tuple[Any, Any]:
         is_tall = data.chunksize[0] * data.shape[1] * data.itemsize > _LARGEST_JOINED_CHUNK
         data = data.rechunk({0: "auto", 1: -1} if is_tall else {1: -1}, method="tasks")
     return data, header if hasattr(header, "columns") else np.empty((0, data.shape[1]))
+
+
+def as_dask_array(frame: Any, dtype: str | None = None) -> Any:
+    """The values of a Dask frame or series.
+
+    Its tasks are not fused yet, so that those which it shares with other columns can run just once.
+    """
+    frame = frame.optimize(fuse=False)
+    graph = in_fixed_order(dict(frame.__dask_graph__()))
+    name, tail = unique("values"), frame._meta.shape[1:]
+    for number, partition in enumerate(frame.__dask_keys__()):
+        key = (name, number, *[0] * len(tail))
+        graph[key] = Task(key, _values, TaskRef(partition), dtype)
+    sizes = (math.nan,) * frame.npartitions, *((size,) for size in tail)
+    return da.Array(graph, name, sizes, meta=_values(frame._meta, dtype))
+
+
+def _values(partition: Any, dtype: str | None) -> Array:
+    values = (partition if dtype is None else partition.astype(dtype)).values
+    return np.asarray(values) if backend_of(values) is CPU else values
+
+
+def in_chunks(array: Array, sizes: Sequence[int]) -> Any:
+    """A Dask array of views of a table that is here."""
+    name, ends = unique("chunk"), pairwise(np.cumsum([0, *sizes]))
+    nodes = (DataNode((name, n, 0), array[start:stop]) for n, (start, stop) in enumerate(ends))
+    graph = {node.key: node for node in nodes}
+    return da.Array(graph, name, (tuple(sizes), (array.shape[1],)), meta=array[:0])
 
 
 def with_sizes(array: Any) -> Any:
@@ -71,10 +103,43 @@ def even_runs(sizes: Array, count: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(cuts)]
 
 
+class Recipes:
+    """The tasks that make the chunks of some arrays, in one graph.
+
+    A task that they share runs once, so their rows correspond even if its result is in a new order
+    each time.
+    """
+
+    def __init__(self, *arrays: Any) -> None:
+        merged: Any = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+        keys = [key for array in arrays for key in flatten(array.__dask_keys__())]
+        if has_disk_shuffle(merged):
+            merged = in_fixed_order(dict(merged))
+        self.graph: Graph = dict(arrays[0].__dask_optimize__(merged, keys))
+        self._users = Counter(keys)
+        for key, node in self.graph.items() if len(arrays) > 1 else ():
+            self._users.update(set(getattr(node, "dependencies", ())) - {key})
+
+    def node(self, key: Any) -> Any:
+        """A chunk, as a task's argument. If it is not held yet, that task makes it on the spot."""
+        node = self.graph.get(key)
+        while isinstance(node, Alias) and node.target != key and self._users[key] <= 1:
+            key = node.target
+            node = self.graph.get(key)
+        return node if isinstance(node, Task) and self._users[key] <= 1 else TaskRef(key)
+
+
+def chunk_key(array: Any, number: int) -> tuple[Any, ...]:
+    return (array.name, number, *[0] * (array.ndim - 1))
+
+
 class Chunks:
     def __init__(self, array: Any) -> None:
         #: It gets its sizes when they are first needed.
         self.array = array
+        #: All rows, once they have come to this process. Another computation may reorder them.
+        self.gathered: Array | None = None
+        self._recipes: dict[tuple[str, ...], Recipes] = {}
 
     @cached_property
     def starts(self) -> list[int]:
@@ -83,21 +148,21 @@ class Chunks:
         return np.cumsum([0, *self.array.chunks[0]]).tolist()
 
     def key(self, number: int, name: str | None = None) -> tuple[Any, ...]:
-        return (name or self.array.name, number, *[0] * (self.array.ndim - 1))
+        return (name or self.array.name, *chunk_key(self.array, number)[1:])
 
-    @cached_property
+    def recipes(self, *others: Any) -> Recipes:
+        """For these chunks, and those of the other arrays."""
+        names = tuple(other.name for other in others)
+        if names not in self._recipes:
+            self._recipes[names] = Recipes(self.array, *others)
+        return self._recipes[names]
+
+    @property
     def graph(self) -> Graph:
-        array = self.array
-        return dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+        return self.recipes().graph
 
     def node(self, number: int) -> Any:
-        """A chunk, as a task's argument. If it is not held yet, that task makes it on the spot."""
-        node = self.graph.get(key := self.key(number))
-        while isinstance(node, Alias):
-            node = self.graph.get(key := node.target)
-            if isinstance(node, Alias) and node.target == key:
-                break
-        return node if isinstance(node, Task) else TaskRef(key)
+        return self.recipes().node(self.key(number))
 
     def _homes(self, workers: Workers) -> list[str | None]:
         """The worker that has each chunk, or what it is made from."""
@@ -142,25 +207,4 @@ class Chunks:
         key = self.key(0, name)
         graph[key] = Task(key, joined, List(*map(TaskRef, keys)))
         shape = (starts[-1] if numbers is None else len(numbers), *self.array.shape[1:])
-        sample = Chunks(da.Array(graph, name, [(size,) for size in shape], meta=self.array._meta))
-        sample.graph = graph
-        return sample
-
-    def aligned(self, values: Any, name: str) -> "Chunks":
-        """One value for each row, in chunks of the same sizes."""
-        count = self.starts[-1]
-        if hasattr(values, "to_dask_array"):
-            is_plain = values.ndim == 2 or isinstance(values.dtype, np.dtype)
-            values = values.to_dask_array() if is_plain else values.map_partitions(np.asarray)
-        if isinstance(values, da.Array):
-            values = with_sizes(values)
-        else:
-            values = np.asarray(backend_of(values).to_host(values))
-        if values.shape not in ((count,), (count, 1)):
-            raise ValueError(
-                f"{name} has shape {values.shape}, but needs one value for each row: ({count},)."
-            )
-        values, sizes = values[:, 0] if values.ndim == 2 else values, self.array.chunks[:1]
-        if isinstance(values, da.Array):
-            return Chunks(values.rechunk(sizes, method="tasks"))
-        return Chunks(da.from_array(values, sizes, name=False))
+        return Chunks(da.Array(graph, name, [(size,) for size in shape], meta=self.array._meta))

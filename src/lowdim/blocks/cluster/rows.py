@@ -1,5 +1,6 @@
 """Rows that stay on Dask's workers. Only summaries and small samples come to this process."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -11,7 +12,8 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from lowdim.backends import CPU, Array, Backend, Precision
 from lowdim.blocks.cluster import tasks
-from lowdim.blocks.cluster.chunks import Chunks, as_dask_rows
+from lowdim.blocks.cluster.chunks import Chunks, as_dask_rows, in_chunks
+from lowdim.blocks.cluster.columns import Column
 from lowdim.blocks.cluster.crew import Crew
 from lowdim.blocks.cluster.workers import Graph, Workers, unique
 from lowdim.blocks.job import Job, Selection
@@ -20,14 +22,6 @@ from lowdim.blocks.rows import Rows, Summary
 
 # A model up to this size goes into each task, which then depends on its chunk alone.
 _SMALL_MODEL = 2**17
-
-
-@dataclass(frozen=True)
-class Column:
-    """A value for each row, such as a weight, in chunks beside the rows'."""
-
-    chunks: Chunks
-    per_row: tasks.PerRow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +35,8 @@ class SpreadRows(Rows):
     #: For the workers.
     placement: Placement = field(default_factory=Placement)
     view: Callable[[Job, Rows], Rows] | None = None
+    #: Whether one task takes all chunks.
+    is_one_part: bool = False
 
     @classmethod
     def of(cls, data: Any, name: str) -> "SpreadRows":
@@ -73,9 +69,7 @@ class SpreadRows(Rows):
         return replace(self, view=view)
 
     def column(self, values: Any, name: str, check: Callable[[Any, Rows], Array]) -> Column:
-        if np.isscalar(values):
-            values = da.full(self.count, values, chunks=self.chunks.array.chunks[:1])
-        return Column(self.chunks.aligned(values, name), tasks.PerRow(check))
+        return Column(values, name, self.chunks, tasks.PerRow(check))
 
     def order(self, count: int, work: Callable[..., Any], *arguments: Any) -> bytes:
         return tasks.Order(self.placement, self.name, count, work, arguments, self.view).packed()
@@ -83,17 +77,41 @@ class SpreadRows(Rows):
     def reduce(
         self, job: Job, summary_of: Callable[..., Summary], *arguments: Any, size: float = 0
     ) -> Summary:
+        columns = [part for part in arguments if isinstance(part, Column)]
+        try:
+            return self._reduce(job, summary_of, arguments, columns, size)
+        except tasks.UnequalChunksError:
+            if not (unaligned := [column for column in columns if column.may_be_cut_otherwise]):
+                raise
+        for column in unaligned:
+            column.align()
+        return self._reduce(job, summary_of, arguments, columns, size)
+
+    def _reduce(
+        self,
+        job: Job,
+        summary_of: Callable[..., Summary],
+        arguments: tuple[Any, ...],
+        columns: list[Column],
+        size: float,
+    ) -> Summary:
         workers, label = Workers.current(), summary_of.__name__.strip("_")
-        groups, name = self.chunks.parts(workers, size), unique(label)
-        graph: Graph = {}
-        sources = [self.chunks, *(part.chunks for part in arguments if isinstance(part, Column))]
-        for source in sources:
-            graph |= source.graph
+        chunks, name = self.chunks, unique(label)
+        recipes = chunks.recipes(*(column.array for column in columns if column.array is not None))
+        if self.is_one_part:
+            groups = [[np.flatnonzero(np.diff(chunks.starts)).tolist()]]
+            size = math.inf
+        else:
+            groups = chunks.parts(workers, size)
+        # One task would make all chunks on one thread.
+        node = TaskRef if self.is_one_part else recipes.node
+        graph = dict(recipes.graph)
         stand_ins = (part.per_row if isinstance(part, Column) else part for part in arguments)
         packed = self.order(max(map(len, groups)), summary_of, *stand_ins)
         for part in (part for group in groups for part in group):
-            pieces = (List(*map(source.node, part)) for source in sources)
-            key, starts = (name, part[0]), [self.chunks.starts[number] for number in part]
+            pieces = [List(*(node(chunks.key(number)) for number in part))]
+            pieces += [List(*(column.node(recipes, n) for n in part)) for column in columns]
+            key, starts = (name, part[0]), [chunks.starts[number] for number in part]
             graph[key] = Task(key, tasks.summarise, packed, size, starts, *pieces)
         keys = [[(name, part[0]) for part in group] for group in groups]
         # Each worker merges its own parts first.
@@ -118,18 +136,24 @@ class SpreadRows(Rows):
 
     def chunked(self, results: Array) -> Array:
         """Results for each row that are here already, as a Dask array like those of `map`."""
-        array = da.from_array(results, (self.chunks.array.chunks[0], -1), name=False)
+        return self._like_chunks(results.copy())
+
+    def _like_chunks(self, table: Array) -> Array:
+        array = in_chunks(table, self.chunks.array.chunks[0])
         like = self.data._meta
         if isinstance(like, np.ndarray):
             return array
-        meta = np.empty_like(like, results.dtype)
+        meta = np.empty_like(like, table.dtype)
         return array.map_blocks(np.asarray, like=like, meta=meta)
 
-    def sample(self, numbers: Array | None, weights: Column | None) -> tuple[Rows, Column | None]:
-        """They stay on a worker, as one chunk."""
-        chunks = self.chunks.in_one_chunk(numbers)
-        shares = weights and replace(weights, chunks=weights.chunks.in_one_chunk(numbers))
-        return replace(self, data=chunks.array, chunks=chunks), shares
+    def in_one_part(self) -> Self:
+        return replace(self, is_one_part=True)
+
+    def kept(self, *, copy: bool = True) -> Self:
+        """A model that was fitted to the gathered rows needs them in that order."""
+        if self.chunks.gathered is None:
+            return self
+        return replace(self, data=self._like_chunks(self.chunks.gathered))
 
     def _fetched(self, numbers: Array | None) -> Rows:
         chunks, name = self.chunks.in_one_chunk(numbers), unique("fetch")
@@ -137,11 +161,13 @@ class SpreadRows(Rows):
         return Rows(Workers.current().compute(graph, name), self.name)
 
     def gathered(self) -> Rows:
-        return self._fetched(None)
+        if self.chunks.gathered is None:
+            self.chunks.gathered = self._fetched(None).data
+        return Rows(self.chunks.gathered, self.name)
 
     def crew(self) -> Crew | None:
         workers = Workers.current()
-        return workers.client and Crew(self.chunks.in_one_chunk(), self.order, workers)
+        return workers.client and Crew(self.chunks, self.order, workers)
 
     def block(
         self,

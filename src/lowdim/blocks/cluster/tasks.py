@@ -17,6 +17,7 @@ from lowdim.backends import CPU, Array, backend_of, move
 from lowdim.blocks.cluster.chunks import ROWS_PER_SUMMARY, even_runs, joined
 from lowdim.blocks.cluster.workers import Graph, unique
 from lowdim.blocks.job import Job
+from lowdim.blocks.per_row import as_array, shape_of
 from lowdim.blocks.placement import Placement, brought_home, held, relocate
 from lowdim.blocks.rows import Rows, as_rows
 
@@ -92,6 +93,10 @@ class Refusal:
     error: ValueError
 
 
+class UnequalChunksError(ValueError):
+    """A chunk of rows has more or fewer than the chunk of values beside it."""
+
+
 def _on_the_host(job: Job, rows: Rows, work: Callable[[Job, Rows], Any]) -> Any:
     return relocate(work(*held(job, rows)), CPU)
 
@@ -102,6 +107,14 @@ def summarise(packed: bytes, size: float, starts: list[int], *pieces: list[Array
     Small chunks are joined, until they outweigh a summary of `size` bytes.
     """
     order, total = pickle.loads(packed), None
+    for start, *chunks in zip(starts, *pieces, strict=True):
+        if len(lengths := {shape_of(chunk)[0] for chunk in chunks}) > 1:
+            error = UnequalChunksError(
+                f"The chunk of {order.name} at row {start:,} and the values beside it have "
+                f"{min(lengths):,} and {max(lengths):,} rows, as its size differs from one "
+                "computation to the next. Persist the table before you take its columns."
+            )
+            return Refusal(-1, error)  # ahead of the errors that it may cause elsewhere
     sizes = np.array([chunk.nbytes for chunk in pieces[0]])
     runs = even_runs(sizes, int(sizes.sum() // max(_SHORTEST_RUN, ROWS_PER_SUMMARY * size)))
     with np.errstate(all="ignore"):
@@ -115,8 +128,8 @@ def summarise(packed: bytes, size: float, starts: list[int], *pieces: list[Array
 
 def _summarise_run(order: Order, starts: list[int], pieces: list[list[Array]]) -> Any:
     try:
-        chunk, *columns = map(joined, pieces)
-        return order.run(order.rows(chunk, starts[0]), columns, _on_the_host)
+        columns = [_joined_values(chunks) for chunks in pieces[1:]]
+        return order.run(order.rows(joined(pieces[0]), starts[0]), columns, _on_the_host)
     except ValueError as error:
         refusal = Refusal(starts[0], error.with_traceback(None))
     # Joined chunks need not be neighbours, so only a single one knows its rows' numbers.
@@ -125,6 +138,14 @@ def _summarise_run(order: Order, starts: list[int], pieces: list[list[Array]]) -
         if isinstance(alone, Refusal):
             return alone
     return refusal
+
+
+def _joined_values(chunks: list[Any]) -> Any:
+    """With one dimension. A single chunk stays in its container."""
+    if len(chunks) == 1 and len(shape_of(chunks[0])) == 1:
+        return chunks[0]
+    values = joined([as_array(chunk) for chunk in chunks])
+    return values[:, 0] if values.ndim == 2 else values
 
 
 def summarise_share(packed: bytes, whole: Array, share: tuple[float, float]) -> Any:

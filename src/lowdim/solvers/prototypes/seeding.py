@@ -58,9 +58,8 @@ class Seeding:
     def starts(self, runs: int, at_random: bool) -> Iterator[Array]:
         """`count` centres for each of the `runs`, one after the other."""
         if self._is_direct:
-            rows, weights = self.rows.sample(None, self.weights)
-            arguments = weights, self.dtype, self.rng, at_random, self.count, runs
-            yield from rows.reduce(self.job.quiet(), _seeds, *arguments)
+            arguments = self.weights, self.dtype, self.rng, at_random, self.count, runs
+            yield from self.rows.in_one_part().reduce(self.job.quiet(), _seeds, *arguments)
             return
         size = self._pool_size
         job = self.job.reserve(size * self._pool_row_bytes, f"Seeding {self.count:,} centres")

@@ -1,0 +1,145 @@
+"""Dask input whose rows come in another order each time that it is computed."""
+
+import itertools
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import oracles
+import pandas as pd
+import pytest
+from oracles import assert_close
+from scipy.spatial.distance import cdist
+from sklearn.pipeline import make_pipeline
+
+from lowdim import PCA, KernelPCA, KMeans, Standardizer
+from lowdim import LinearDiscriminantAnalysis as LDA
+from lowdim.blocks.cluster import crew
+
+pytestmark = pytest.mark.host_only
+
+RNG = np.random.default_rng(0)
+Y = RNG.integers(2, size=1200)
+X = RNG.standard_normal((len(Y), 2)) + np.outer(Y, [4, 0])
+WEIGHTS = 1.0 + 9 * Y
+TABLE = pd.DataFrame({"key": np.arange(len(Y)), "a": X[:, 0], "b": X[:, 1], "y": Y, "w": WEIGHTS})
+CLASS_MEANS = [X[label == Y].mean(axis=0) for label in (0, 1)]
+COMPUTATIONS = itertools.count()
+
+
+def reordered(rows):
+    """As a query without ORDER BY may do."""
+    return rows.take(np.random.default_rng(next(COMPUTATIONS)).permutation(len(rows)), axis=0)
+
+
+def frame(columns=slice(None)):
+    return dd.from_pandas(TABLE.loc[:, columns], 6)
+
+
+def delayed_frame():
+    parts = [dask.delayed(reordered)(TABLE[start : start + 400]) for start in (0, 400, 800)]
+    return dd.from_delayed(parts, TABLE[:0])
+
+
+FRAMES = {
+    "merged": lambda: frame(["key", "a", "b"]).merge(frame(["key", "y", "w"]), on="key"),
+    "shuffled": lambda: frame().shuffle("key"),
+    "sorted with ties": lambda: frame().assign(key=frame().key % 7).set_index("key"),
+    "reordered": lambda: frame().map_partitions(reordered, meta=TABLE[:0]),
+    "delayed": delayed_frame,
+}
+
+
+def assert_rows_keep_their_values(rows, y, weights):
+    assert_close(LDA().fit(rows, y, weights).means_, CLASS_MEANS, 1e-12)
+    mean = np.average(X, axis=0, weights=WEIGHTS)
+    assert_close(PCA().fit(rows, sample_weight=weights).mean_, mean, 1e-12)
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_the_columns_of_one_frame_stay_together(name):
+    table = FRAMES[name]()
+    assert_rows_keep_their_values(table[["a", "b"]], table.y, table.w)
+
+
+@pytest.mark.parametrize("name", ["merged", "reordered"])
+def test_they_stay_together_on_a_cluster(client, name):
+    table = FRAMES[name]()
+    assert_rows_keep_their_values(table[["a", "b"]], table.y, table.w)
+
+
+@pytest.mark.parametrize("name", ["merged", "reordered"])
+def test_they_stay_together_in_a_pipeline(name):
+    table = FRAMES[name]()
+    pipeline = make_pipeline(Standardizer(), LDA()).fit(table[["a", "b"]], table.y)
+    assert_close(pipeline[0].inverse_transform(pipeline[1].means_), CLASS_MEANS, 1e-12)
+    assert (
+        pipeline.score(table[["a", "b"]], table.y)
+        == (pipeline.predict(TABLE[["a", "b"]]) == Y).mean()
+    )
+
+
+@pytest.mark.parametrize("lengths", [None, True])
+def test_arrays_taken_from_a_merged_frame_stay_together(lengths):
+    table = FRAMES["merged"]()
+    columns = table[["a", "b"]], table.y, table.w
+    assert_rows_keep_their_values(*(column.to_dask_array(lengths) for column in columns))
+
+
+def test_results_for_a_merged_frame_come_in_one_order():
+    table, model = FRAMES["merged"](), Standardizer(center=False, scale=False)
+    both = model.fit_transform(table[["a", "b"]]).compute()
+    np.testing.assert_array_equal(model.fit_transform(table[["b"]]).compute(), both[:, 1:])
+
+
+def reordered_array(table):
+    return da.from_array(table, (200, -1)).map_blocks(reordered, meta=table[:0])
+
+
+def test_the_columns_of_one_array_stay_together():
+    table = reordered_array(np.column_stack([X, Y, WEIGHTS]))
+    assert_rows_keep_their_values(table[:, :2], table[:, 2], table[:, 3])
+    assert_rows_keep_their_values(table[:, :2], table[:, 2].rechunk(500), table[:, 3])
+
+
+def test_weights_that_are_computed_from_the_rows_stay_with_them():
+    rows = reordered_array(X)
+    is_far = X[:, 0] > 2
+    model = PCA().fit(rows, sample_weight=rows[:, 0] > 2)
+    assert_close(model.mean_, X[is_far].mean(axis=0), 1e-12)
+    model = KMeans(5, max_iter=1, random_state=0).fit(rows, sample_weight=rows[:, 0] > 2)
+    assert model.cluster_centers_[:, 0].min() > 2
+
+
+def test_columns_of_unknown_sizes_may_be_cut_otherwise():
+    labels = dd.from_pandas(TABLE.y, 1).repartition(divisions=[0, 5, 10, 500, 600, 700, 1199])
+    assert labels.npartitions == frame().npartitions
+    assert_rows_keep_their_values(frame(["a", "b"]), labels, WEIGHTS)
+    with pytest.raises(ValueError, match=r"y has shape \(1199,\)"):
+        LDA().fit(frame(["a", "b"]), frame()[frame().key > 0].y)
+
+
+def test_chunks_that_change_their_size_are_refused():
+    rows = da.from_array(X, (600, -1)).map_blocks(lambda chunk: chunk[1:], meta=X[:0])
+    with pytest.raises(ValueError, match=r"599 and 600 rows.*Persist"):
+        LDA().fit(rows, Y)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_an_exact_model_keeps_the_rows_in_the_order_of_its_fit(request, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("client")
+    model = KernelPCA(2, kernel="rbf", method="streamed").fit(reordered_array(X))
+    values, vectors = oracles.eigenpairs(oracles.centre(oracles.kernel(X)), 2)
+    scores = vectors * np.sqrt(values)
+    assert_close(model.transform(X), scores, 1e-7)
+    order = cdist(model.X_fit_.compute(), X).argmin(axis=1)
+    assert_close(np.asarray(model.eigenvectors_), vectors[order], 1e-7)
+
+
+def test_rows_that_come_back_in_another_order_after_a_loss_are_refused():
+    checksum = crew._checksum(X)
+    assert crew._verified(np.asfortranarray(X), checksum) is not None
+    with pytest.raises(ValueError, match="another order"):
+        crew._verified(reordered(X), checksum)
