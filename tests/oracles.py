@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+from scipy.linalg.lapack import dgejsv
 from scipy.spatial.distance import cdist
 
 TOL = {"float32": 1e-5, "float64": 1e-8}
@@ -82,3 +83,27 @@ def peak_bytes(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def graded_axes(X, weights=None, center=True):
+    """Eigenvalues of the scatter, each to its own digits; axes and unit scores as columns.
+
+    LAPACK's Jacobi SVD, pivoted on both sides, keeps the small values beside large columns.
+    """
+    X = wide(X).astype(np.longdouble)
+    weights = np.ones(len(X)) if weights is None else wide(weights)
+    if center:
+        X = X - X[np.argmax(weights)]
+        X = X - weights @ X / weights.sum()
+    X = X * np.sqrt(weights)[:, None]
+    basis = None
+    if center and len(X) <= X.shape[1]:  # or else rounding would give the null vector a value
+        basis = np.linalg.qr(np.sqrt(weights)[:, None], "complete")[0][:, 1:]
+        X = basis.T @ X
+    is_wide = len(X) < X.shape[1]
+    singular, left, right, work, _, status = dgejsv(wide(X.T if is_wide else X), joba=2, jobp=1)
+    assert status == 0
+    scores, axes = (right, left) if is_wide else (left, right)
+    scores = scores if basis is None else basis @ scores
+    signs = peak_signs(axes)
+    return (singular * work[0] / work[1]) ** 2, axes * signs, scores * signs

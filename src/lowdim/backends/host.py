@@ -53,6 +53,14 @@ def as_sparse(block: Array, dtype: Precision) -> Array:
     return block if is_ready else scipy.sparse.csr_array(block, dtype=dtype)
 
 
+def shift_columns(block: Array, columns: Array, origins: Array) -> Array:
+    """A CSR block with `origins` taken from these `columns`, which become full."""
+    height = block.shape[0]
+    starts = len(columns) * np.arange(height + 1)
+    entries = (np.tile(origins, height), np.tile(columns, height), starts)
+    return block - scipy.sparse.csr_array(entries, block.shape)
+
+
 def sparse_column_moments(block: Array, weights: Array | None) -> tuple[Array, ...]:
     """`Backend.column_moments` of a CSR block with no missing values."""
     rows, width = block.shape

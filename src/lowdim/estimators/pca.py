@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -140,13 +141,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         job, weights = as_weights(job, sample_weight, rows)
         samples = _counts(job, rows, weights)[0] + (0 if is_first else self._samples)
         wanted = self._wanted(max(1, min(samples, rows.width)), rows.width)
-        axes = pca.extend(
-            self._problem(job, rows, wanted, weights), None if is_first else self._summary
-        )
+        earlier_rows = 0 if is_first else self.n_samples_
+        problem = replace(self._problem(job, rows, wanted, weights), earlier_rows=earlier_rows)
+        axes = pca.extend(problem, None if is_first else self._summary)
         if samples > 1:
             check_total_weight(axes.weight)
         dtype = rows.dtype if is_first or self._dtype == "float32" else "float64"
-        self._store(axes, dtype, rows.count + (0 if is_first else self.n_samples_), samples)
+        self._store(axes, dtype, earlier_rows + rows.count, samples)
 
     def _wanted(self, default: int, most: int) -> Wanted:
         wanted = self.n_components
@@ -191,7 +192,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         with backend.activate():
             mean = backend.cast(self.mean_) + self._mean_remainder
             axes, variances = backend.cast(self.components_), backend.cast(self.explained_variance_)
-        return LinearModel(mean, axes.T, variances, self.noise_variance_)
+        return LinearModel(mean, axes.T, variances, self.noise_variance_, self._dtype)
 
     def transform(self, X: Any) -> Array:
         """Scores of the rows of X, of shape (m, n_components)."""

@@ -3,14 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
-from lowdim.backends import Array, Precision
+from lowdim.backends import Array, Precision, host
 from lowdim.backends.precision import EPS
-from lowdim.blocks.job import Job
+from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.mapping import fill_rows, map_rows
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.moments import Sum, summarise
 from lowdim.solvers.operators import dense_by_products
+
+# Centring after a product loses the digits that a column's entries share with their mean. A sparse
+# column is centred first if they share three, going by this many rows.
+_SHARED_DIGITS = 1e-3
+_ROWS_SEEN = 8
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class CentredRows:
     dtype: Precision
     weights: Array | None = None
 
-    def block(self, span: slice, columns: slice | None = None) -> Array:
+    def block(self, span: slice, columns: Selection | None = None) -> Array:
         mean = self.mean if columns is None else self.mean[columns]
         block = self.rows.backend.shift(self.rows.block(span, columns=columns), mean, self.dtype)
         return self._weigh(span, block)
@@ -42,20 +48,46 @@ class CentredRows:
             else backend.copy(backend.cast(vectors, self.dtype))
         )
 
-    def _sparse_block(self, span: slice) -> Array:
-        return self.rows.block(span, "float64", sparse=True)
+    @cached_property
+    def _offset_columns(self) -> Array:
+        """Of sparse rows, the columns whose mean dwarfs their spread. They have few zeros."""
+        seen = self.rows.block(slice(0, min(self.rows.count, _ROWS_SEEN)), "float64", sparse=True)
+        means = self.mean[seen.indices]
+        is_near = abs(seen.data - means) < _SHARED_DIGITS * abs(means)
+        return self.rows.backend.xp.unique_values(seen.indices[is_near])
+
+    @cached_property
+    def implicit_mean(self) -> Array:
+        """The part of `mean` that is taken off after a product, and not from the blocks."""
+        if not self.rows.stays_sparse:
+            return 0 * self.mean
+        if not self._offset_columns.shape[0]:
+            return self.mean
+        mean = self.rows.backend.copy(self.mean)
+        mean[self._offset_columns] = 0.0
+        return mean
+
+    def sparse_block(self, span: slice) -> Array:
+        """Rows whose mean is `implicit_mean`."""
+        block = self.rows.block(span, "float64", sparse=True)
+        columns = self._offset_columns
+        return host.shift_columns(block, columns, self.mean[columns]) if columns.shape[0] else block
+
+    def sparse_scorer(self, vectors: Array) -> Callable[[slice], Array]:
+        """For sparse rows: the product of a block with the float64 `vectors`."""
+        offset = self.implicit_mean @ vectors
+
+        def scores(span: slice) -> Array:
+            product = self.rows.backend.sparse_product(self.sparse_block(span), vectors)
+            return self._weigh(span, product - offset)
+
+        return scores
 
     def times(self, job: Job, vectors: Array, dtype: Precision = "float64") -> Array:
         rows, backend = self.rows, self.rows.backend
         vectors, width = self._operand(vectors), vectors.shape[1]
         if rows.stays_sparse:
-            offset = self.mean @ vectors
-
-            def compute(span: slice) -> Array:
-                product = backend.sparse_product(self._sparse_block(span), vectors)
-                return self._weigh(span, product - offset)
-
-            return map_rows(job, rows, compute, width, dtype, sparse=True)
+            return map_rows(job, rows, self.sparse_scorer(vectors), width, dtype, sparse=True)
 
         def fill(span: slice, out: Array) -> Array:
             is_finite = backend.shifted_product(rows.block(span), self.mean, vectors, out)
@@ -81,7 +113,7 @@ class CentredRows:
             scores = scores - shares[:, None] * backend.column_sums(scores)
 
         def of_block(span: slice) -> Array:
-            return backend.sparse_product(self._sparse_block(span), scores[span, :], True)
+            return backend.sparse_product(self.sparse_block(span), scores[span, :], True)
 
         return self._sum(job, of_block, scores.shape[1])
 
@@ -99,16 +131,14 @@ class CentredRows:
 
         if not self.rows.stays_sparse:
             return self._sum(job, of_dense_block, width)
-        offset = self.mean @ vectors
+        offset = self.implicit_mean @ vectors
 
         def of_sparse_block(span: slice) -> Array:
             weights = None if self.weights is None else self.weights[span]
-            return backend.sparse_scatter_product(
-                self._sparse_block(span), vectors, offset, weights
-            )
+            return backend.sparse_scatter_product(self.sparse_block(span), vectors, offset, weights)
 
         total = self._sum(job, of_sparse_block, width)
-        return total[:-1, :] - self.mean[:, None] * total[-1, :]
+        return total[:-1, :] - self.implicit_mean[:, None] * total[-1, :]
 
     def _sum(self, job: Job, of_block: Callable[[slice], Array], width: int) -> Array:
         rows = self.rows
@@ -140,13 +170,13 @@ class ScatterOperator:
             weight = (
                 rows.count if centred.weights is None else float(backend.xp.sum(centred.weights))
             )
-            offset = float(backend.xp.linalg.vector_norm(centred.mean))
+            offset = float(backend.xp.linalg.vector_norm(centred.implicit_mean))
             self.hidden_norm = offset * (weight * total / self.size) ** 0.5
         self._columns: CentredRows | None = None
         if by_rows and rows.stays_sparse and (size := 48 * rows.data.nnz) < job.spare / 2:
             # By its columns, the products touch no array that is as long as a row.
             self._job = job.reserve(size, "The transposed rows")
-            columns = rows.block(slice(0, rows.count), "float64", sparse=True).T.tocsr()
+            columns = centred.sparse_block(slice(0, rows.count)).T.tocsr()
             # Loops over equally long rows end where the processor expects them to.
             columns = columns[(columns.indptr[1:] - columns.indptr[:-1]).argsort(kind="stable")]
             self._columns = CentredRows(Rows(columns), backend.zeros(rows.count), "float64")

@@ -91,6 +91,10 @@ class ColumnMoments:
         """The trace of the scatter matrix."""
         return float(backend_of(self.squares).xp.sum(self.squares))
 
+    @property
+    def squares_about_zero(self) -> Array:
+        return self.squares + self.mean.weight * self.mean.value**2
+
     def least_magnitude(self) -> float:
         """The size of the smallest column that is not all zeros, or 0 if there is none."""
         backend, mean = backend_of(self.squares), self.mean

@@ -19,6 +19,9 @@ from lowdim.backends.tables import whole
 
 # Multiply-adds in one thread's piece of a tall matrix product.
 _PIECE_WORK = 8_000_000
+# A sparse column whose variance is below this share of its squared mean has few zeros, and sums
+# about zero lose its digits.
+_OFFSET_SHARE = 1e-6
 
 
 class NumpyBackend(Backend):
@@ -198,9 +201,17 @@ class NumpyBackend(Backend):
         return out
 
     def column_moments(self, block: Array, weights: Array | None) -> tuple[Array, ...]:
-        if host.is_sparse(block):
-            return host.sparse_column_moments(block, weights)
-        return super().column_moments(block, weights)
+        if not host.is_sparse(block):
+            return super().column_moments(block, weights)
+        moments = host.sparse_column_moments(block, weights)
+        weight, mean, _, squares = moments
+        with np.errstate(all="ignore"):
+            columns = np.flatnonzero(squares < _OFFSET_SHARE * weight * mean**2)
+        if len(columns):
+            exact = super().column_moments(block[:, columns].toarray(), weights)
+            for moment, part in zip(moments, exact, strict=True):
+                moment[columns] = part
+        return moments
 
     def squared_distances(self, block: Array, centres: Array, transposed: bool = False) -> Array:
         if not host.is_sparse(block):

@@ -6,8 +6,10 @@ from lowdim.backends import Array, Precision, backend_of
 from lowdim.backends.precision import EPS
 from lowdim.solvers.moments import ColumnMoments, Factor, Mean, Scatter
 
-#: Of the largest variance: what float64 arithmetic alone can leave on a null axis.
+#: Of the variance of the columns that a null axis combines: what float64 arithmetic can leave.
 NULL_SHARE = (64 * EPS["float64"]) ** 2
+#: Entries with few digits to spare may still be exact, so no more of a variance counts as rounding.
+MOST_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -30,17 +32,41 @@ class Axes:
         return float(self.mean.weight[0])
 
 
+def input_rounding(moments: ColumnMoments, dtype: Precision) -> Array:
+    """What rounding its entries to `dtype` may have added to each column's scatter."""
+    xp = backend_of(moments.squares).xp
+    squares = moments.squares
+    rounding = 4 * EPS[dtype] ** 2 * moments.squares_about_zero
+    # A column that varies in its last digits only is rounding if it is tiny beside all others.
+    least = xp.min(xp.where(squares > rounding, squares, xp.max(squares)))
+    return xp.minimum(rounding, MOST_ROUNDING * xp.maximum(squares, least))
+
+
+def rounding_gain(moments: ColumnMoments) -> float:
+    """The factor by which the rounding of many columns adds up along an axis of few rows."""
+    return max(1.0, moments.squares.shape[0] / max(float(moments.mean.weight[0]), 1.0))
+
+
 def drop_rounding(
     values: Array, directions: Array, moments: ColumnMoments, dtype: Precision
 ) -> Array:
-    """`values`, with zeros where rounding the input to `dtype` would have made as much."""
-    backend = backend_of(values)
-    xp, mean = backend.xp, moments.mean
+    """`values`, with zeros where rounding the axis's own columns would have made as much."""
+    xp = backend_of(values).xp
     if not values.shape[0]:
         return values
-    magnitudes = moments.squares + mean.weight * mean.value**2
-    aspect = max(1.0, directions.shape[0] / max(float(mean.weight[0]), 1.0))
-    rounding = 4 * EPS[dtype] ** 2 * aspect * (magnitudes @ directions**2)
-    # Entries with few digits to spare may still be exact, so a main axis is never rounding.
-    rounding = xp.minimum(rounding, 1e-4 * values[0])
-    return xp.where(values > rounding + NULL_SHARE * values[0], values, 0.0)
+    shares = directions**2
+    of_input = rounding_gain(moments) * (input_rounding(moments, dtype) @ shares)
+    of_input = xp.minimum(of_input, MOST_ROUNDING * values[0])
+    return xp.where(values > of_input + NULL_SHARE * (moments.squares @ shares), values, 0.0)
+
+
+def without_axes(vectors: Array, axes: Array, sweeps: int = 2) -> Array:
+    """The part of `vectors` that is orthogonal to the `axes`.
+
+    A sweep leaves eps times what it removes. The next one removes that too, which makes the entries
+    exact for the large columns, where they are tiny.
+    """
+    backend = backend_of(vectors)
+    for _ in range(sweeps):
+        vectors = vectors - backend.matmul(axes, backend.inner(axes, vectors))
+    return vectors

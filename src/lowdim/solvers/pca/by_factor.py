@@ -1,12 +1,15 @@
 """PCA from a QR factor, which takes further batches without losing small directions."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from lowdim.backends import Array
-from lowdim.backends.precision import SAFE_RANGE
+from lowdim.backends import Array, backend_of
+from lowdim.backends.precision import DEFAULT_TOL, EPS, SAFE_RANGE
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.watch import watching
+from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.moments import (
     ColumnMoments,
     Factor,
@@ -16,9 +19,11 @@ from lowdim.solvers.moments import (
     scatter_of,
     summarise,
 )
-from lowdim.solvers.pca.axes import Axes
+from lowdim.solvers.pca import by_levels
+from lowdim.solvers.pca.axes import NULL_SHARE, Axes
+from lowdim.solvers.pca.deflation import DeflatedScatter
 from lowdim.solvers.pca.problem import Problem
-from lowdim.solvers.pca.resolution import eigenpairs_of_root, try_scatter
+from lowdim.solvers.pca.resolution import Level, is_graded, judge, try_scatter
 
 # Of rounding, from the correlations to their smallest eigenvalue.
 _MOST_GROWTH = 1e5
@@ -53,29 +58,58 @@ def _factor(job: Job, rows: Rows, weights: Array | None) -> Factor:
 
 def _factor_of_scatter(job: Job, rows: Rows, weights: Array | None) -> Factor | None:
     """Several times as fast as QR, and as good unless the columns are nearly dependent."""
-    backend, scatter = job.backend, scatter_of(job, rows, weights, "float64")
-    xp, matrix = backend.xp, scatter.matrix()
+    scatter = scatter_of(job, rows, weights, "float64")
+    matrix = scatter.matrix()
+    xp = job.backend.xp
     lengths = xp.sqrt(xp.linalg.diagonal(matrix))
     low, high = SAFE_RANGE["float64"]
     if not xp.all((lengths > low) & (lengths < high)):
         return None
-    lower = backend.cholesky(matrix / lengths / lengths[:, None])
+    root = cholesky_root(matrix)
+    return None if root is None else Factor(scatter.mean, root)
+
+
+def cholesky_root(scatter: Array, tol: float = DEFAULT_TOL["float64"]) -> Array | None:
+    """R with R'R = scatter, or None if the columns are so nearly dependent that it misses `tol`."""
+    backend = backend_of(scatter)
+    xp = backend.xp
+    lengths = xp.sqrt(xp.linalg.diagonal(scatter))
+    scale = backend.reciprocal(lengths)
+    correlations = scatter * scale * scale[:, None]
+    correlations += backend.eye(lengths.shape[0]) * backend.cast(lengths == 0)
+    lower = backend.cholesky(correlations)
     if lower is None:
         return None
     with np.errstate(all="ignore"):
         growth = float(xp.sum(backend.triangular_inverse(lower) ** 2))
-    return Factor(scatter.mean, lower.T * lengths) if growth < _MOST_GROWTH else None
+    return lower.T * lengths if growth < min(_MOST_GROWTH, tol / EPS["float64"]) else None
 
 
 def axes_of_factor(problem: Problem, factor: Factor, passes: int) -> Axes:
-    backend, (height, width) = problem.backend, factor.root.shape
+    backend, root = problem.backend, factor.root
+    xp = backend.xp
+    height, width = root.shape
     with np.errstate(all="ignore"):
-        moments = ColumnMoments(factor.mean, backend.column_norms(factor.root) ** 2)
+        moments = ColumnMoments(factor.mean, backend.column_norms(root) ** 2)
     check_magnitudes(problem.rows, moments.mean, moments.squares)
+    rank = min(problem.rank(moments), height)
     if isinstance(problem.wanted, int) and 4 * problem.wanted < width <= height:
         # A few main axes cost much less than a singular value decomposition.
-        matrix = backend.scatter(factor.root)
-        values, directions, verdict = try_scatter(problem, matrix, moments, width, "float64")
+        level, verdict = try_scatter(problem, backend.scatter(root), moments, rank, "float64")
         if verdict == "resolved":
-            return problem.select(values, directions, moments, passes, factor)
-    return problem.select(*eigenpairs_of_root(backend, factor.root), moments, passes, factor)
+            return problem.select(level.values, level.vectors, moments, passes, factor)
+        scores = backend.matmul(root, level.vectors)
+        level = replace(level, vectors=scores * backend.reciprocal(backend.column_norms(scores)))
+    else:
+        left, singular, right = backend.lapack("svd", root, full_matrices=False)
+        noise = NULL_SHARE * float(singular[0]) ** 2
+        values = xp.where(singular**2 > noise, singular**2, 0.0)
+        # The singular values are off by sqrt(noise) at most.
+        level = Level(values, left, noise / problem.tol).within_rank(rank)
+        if not is_graded(moments) or judge(problem, level, moments, rank, "float64") == "resolved":
+            return problem.select(level.values, right.T, moments, passes, factor)
+        del right
+    centred = CentredRows(Rows(root), backend.zeros(width), "float64")
+    operator = DeflatedScatter.of(problem.job.quiet(), centred, by_rows=True)
+    axes = by_levels.solve(problem, operator, moments, level, by_levels.by_gram_matrix, 0, factor)
+    return replace(axes, passes=passes)

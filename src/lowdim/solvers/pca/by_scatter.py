@@ -1,12 +1,10 @@
 """PCA from the scatter matrix of the table's shorter side.
 
 A scatter matrix squares the condition number. So the smallest wanted eigenvalue is checked against
-the matrix's rounding, and the route climbs to float64, then to a second pass in the rotated basis.
+the matrix's rounding, and the route climbs to float64, then to a root of the matrix or to levels.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from lowdim.backends import Array, Precision
 from lowdim.blocks.job import Job
@@ -21,14 +19,14 @@ from lowdim.solvers.moments import (
     check_magnitudes,
     column_moments,
     root_of,
-    scatter_blocks,
     scatter_of,
-    summarise,
 )
+from lowdim.solvers.pca import by_levels
 from lowdim.solvers.pca.axes import Axes
-from lowdim.solvers.pca.by_factor import axes_of_factor
+from lowdim.solvers.pca.by_factor import axes_of_factor, cholesky_root
+from lowdim.solvers.pca.deflation import DeflatedScatter, summed_scatter
 from lowdim.solvers.pca.problem import Problem
-from lowdim.solvers.pca.resolution import eigenpairs_of_root, try_scatter
+from lowdim.solvers.pca.resolution import try_scatter
 
 
 def memory(side: int) -> int:
@@ -63,25 +61,43 @@ def _tall(problem: Problem, dtype: Precision, passes: int = 1) -> Axes:
     if dtype == "float32" and problem.safe_dtype(moments) == "float64":
         return _tall(problem, "float64", passes + 1)
     check_magnitudes(rows, mean, moments.squares)
-    varying = min(int(backend.xp.count_nonzero(moments.squares)), rows.count - 1)
-    values, directions, verdict = try_scatter(problem, matrix, moments, varying, dtype)
+    level, verdict = try_scatter(problem, matrix, moments, problem.rank(moments), dtype)
     if verdict == "resolved":
-        return problem.select(values, directions, moments, passes, Scatter(mean, Sum(matrix)))
-    del directions
+        summary = Scatter(mean, Sum(matrix))
+        return problem.select(level.values, level.vectors, moments, passes, summary)
+    del level
     if verdict == "needs float64":
         return _tall(problem, "float64", passes + 1)
+    root = cholesky_root(matrix, problem.tol)
+    if root is None:
+        root = _rotated_root(problem, matrix, mean.value)
+        passes += 1
+    elif dtype == "float32":  # the same in float64 costs a third of a rotated pass
+        del matrix, root
+        return _tall(problem, "float64", passes + 1)
+    del matrix
+    return axes_of_factor(problem, Factor(mean, root), passes)
 
-    def rotated(basis: Array) -> Sum:
-        size = 16 * rows.width**2
-        return rows.reduce(job, _rotated_scatter, problem.weights, mean.value, basis, size=size)
 
-    root = _rotated_root(problem, matrix, rotated)
-    return axes_of_factor(problem, Factor(mean, root), passes + 1)
+def _rotated_root(problem: Problem, matrix: Array, mean: Array) -> Array:
+    """A second pass, along the rough axes of the correlations, sums each on its own scale."""
+    backend, rows = problem.backend, problem.rows
+    lengths = backend.xp.sqrt(backend.xp.linalg.diagonal(matrix))
+    scale = backend.reciprocal(lengths)
+    _, axes = backend.eigh(matrix * scale * scale[:, None])
+    parts = (problem.weights, mean, axes * scale[:, None])
+    rotated = rows.reduce(problem.job, _rotated_scatter, *parts, size=16 * rows.width**2).total
+    del parts
+    return backend.matmul(root_of(backend.cast(rotated)), axes.T * lengths)
 
 
 def _rotated_scatter(job: Job, rows: Rows, weights: Array | None, mean: Array, basis: Array) -> Sum:
     centred = CentredRows(rows, mean, "float64", weights)
-    return _summed_scatter(job, centred.block, (rows.count, rows.width), basis)
+
+    def rotated(span: slice) -> Array:
+        return job.backend.matmul(centred.block(span), basis)
+
+    return summed_scatter(job, rotated, (rows.count, rows.width))
 
 
 def _wide(problem: Problem, dtype: Precision) -> Axes:
@@ -89,39 +105,22 @@ def _wide(problem: Problem, dtype: Precision) -> Axes:
     moments = column_moments(problem.job, rows, weights)
     dtype = dtype if problem.safe_dtype(moments) == "float32" else "float64"
     centred, passes = CentredRows(rows, moments.mean.value, dtype, weights), 1
-    counted = rows.count if weights is None else int(problem.backend.xp.count_nonzero(weights))
+    rank = problem.rank(moments)
 
     def transposed(columns: slice) -> Array:
         return centred.block(slice(0, rows.count), columns).T
 
-    summed = partial(_summed_scatter, problem.job, transposed, (rows.width, rows.count))
-    verdict = "needs float64"
-    while verdict == "needs float64":
-        matrix, passes = problem.backend.cast(summed().total), passes + 1
-        values, vectors, verdict = try_scatter(problem, matrix, moments, counted - 1, centred.dtype)
-        if verdict != "resolved":
-            centred = replace(centred, dtype="float64")
-    if verdict == "needs a root":
-        root, passes = _rotated_root(problem, matrix, summed), passes + 1
-        values, vectors = eigenpairs_of_root(problem.backend, root)
-    return problem.from_row_side(centred, values, vectors, moments, passes)
-
-
-def _summed_scatter(
-    job: Job, block: Callable[[slice], Array], shape: tuple[int, int], basis: Array | None = None
-) -> Sum:
-    """Of a table of that shape, or of its product with `basis`."""
-    backend = job.backend
-
-    def of_block(span: slice) -> Sum:
-        rows = block(span)
-        return Sum(backend.scatter(rows if basis is None else backend.matmul(rows, basis)))
-
-    return summarise(job, "scatter", of_block, scatter_blocks(job, *shape), 32 * shape[1] ** 2)
-
-
-def _rotated_root(problem: Problem, matrix: Array, rotated: Callable[[Array], Sum]) -> Array:
-    """In the basis of its rough eigenvectors, each direction is summed on its own scale."""
-    backend = problem.backend
-    _, basis = backend.eigh(matrix)
-    return backend.matmul(root_of(backend.cast(rotated(basis).total)), basis.T)
+    while True:
+        matrix = summed_scatter(problem.job, transposed, (rows.width, rows.count)).total
+        passes += 1
+        matrix = problem.backend.cast(matrix)
+        level, verdict = try_scatter(problem, matrix, moments, rank, centred.dtype)
+        del matrix
+        if verdict == "resolved":
+            return problem.from_row_side(centred, level.values, level.vectors, moments, passes)
+        if centred.dtype == "float64":
+            break
+        centred = replace(centred, dtype="float64")
+    job = problem.with_room_for(problem.needed(level.values, moments, rank)).job
+    operator = DeflatedScatter.of(job, centred, by_rows=True)
+    return by_levels.solve(problem, operator, moments, level, by_levels.by_gram_matrix, passes)

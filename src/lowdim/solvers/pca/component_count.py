@@ -33,8 +33,9 @@ def _most_likely_count(spectrum: Array, samples: float) -> int:
     spectrum = spectrum / spectrum[0]
     logs, tails = np.log(spectrum), np.cumsum(spectrum[::-1])[::-1]
 
-    def log_sum(gaps: Array) -> float:
-        return float(np.log(np.maximum(gaps, 1e-16)).sum())
+    def log_sum(larger: float, smaller: Array) -> float:
+        """Of the gaps, which in a tie count as rounding."""
+        return float(np.log(np.maximum(larger - smaller, 1e-16 * larger)).sum())
 
     evidence, prior, curvature = [], 0.0, 0.0
     for kept in range(1, width):
@@ -42,9 +43,9 @@ def _most_likely_count(spectrum: Array, samples: float) -> int:
         noise = tails[kept] / dropped
         half = (dropped + 1) / 2
         prior += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
-        curvature += log_sum(newest - spectrum[kept:])
-        curvature += log_sum(1 / newest - 1 / spectrum[: kept - 1])
-        against_noise = dropped * log_sum(1 / noise - 1 / spectrum[:kept])
+        curvature += log_sum(newest, spectrum[kept:])
+        curvature += log_sum(1 / newest, 1 / spectrum[: kept - 1])
+        against_noise = dropped * log_sum(1 / noise, 1 / spectrum[:kept])
         freedom = width * kept - kept * (kept + 1) / 2
         likelihood = -samples / 2 * (logs[:kept].sum() + dropped * math.log(noise))
         volume = (freedom + kept) / 2 * math.log(2 * math.pi / samples)

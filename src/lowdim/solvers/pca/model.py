@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from lowdim.backends import Array, Backend, backend_of
-from lowdim.backends.precision import wide_enough
+from lowdim.backends import Array, Backend, Precision, backend_of
+from lowdim.backends.precision import DEFAULT_TOL, EPS, wide_enough
 from lowdim.blocks.job import Job
 from lowdim.blocks.mapping import fill_rows, map_rows
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.centred_rows import CentredRows
+from lowdim.solvers.pca.axes import without_axes
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class LinearModel:
     directions: Array
     variances: Array
     noise: float
+    #: What the directions were rounded to.
+    dtype: Precision
 
     @property
     def backend(self) -> Backend:
@@ -46,10 +49,21 @@ class LinearModel:
 
         return fill_rows(job, scores, fill, self.mean.shape[0], dtype)
 
+    @property
+    def _sweeps(self) -> int:
+        """Projections until what they leave of the first axis is lost in the least variance."""
+        backend = self.backend
+        if not (largest := backend.peak(self.variances)):
+            return 1
+        least = self.noise or 1 / backend.peak(backend.reciprocal(self.variances))
+        digits = math.log(least) - math.log(largest) + math.log(DEFAULT_TOL[self.dtype])
+        return max(1, math.ceil(digits / (2 * math.log(4 * EPS[self.dtype]))))
+
     def _squared_distances(self, job: Job, rows: Rows, within: Array, across: float) -> Array:
         """sum(within * scores^2) + across * |row - its projection|^2, for each row."""
         backend, projection = self.backend, self._projection(whiten=False)
         centred = CentredRows(rows, self.mean, "float64")
+        further_sweeps = self._sweeps - 1 if across else 0
 
         def compute(span: slice) -> Array:
             block = centred.block(span)
@@ -57,6 +71,8 @@ class LinearModel:
             total = (scores * scores) @ within
             if across:  # from the residual itself: a difference of squared lengths would cancel
                 block -= scores @ projection.T
+                for _ in range(further_sweeps):
+                    block -= (block @ projection) @ projection.T
                 total += across * backend.row_squares(block)
             return total[:, None]
 
@@ -91,12 +107,9 @@ class LinearModel:
     def _inverse_noise(self) -> float:
         return 1 / self.noise if self.noise else 0.0
 
-    def _with_spectrum(self, along: Array, across: float) -> Array:
-        identity = self.backend.eye(self.mean.shape[0])
-        return (self.directions * (along - across)) @ self.directions.T + across * identity
-
     def covariance(self) -> Array:
-        return self._with_spectrum(self._modelled_variances, self.noise)
+        along = self.directions * (self._modelled_variances - self.noise)
+        return along @ self.directions.T + self.noise * self.backend.eye(self.mean.shape[0])
 
     def precision(self) -> Array:
         if self._is_singular:
@@ -104,4 +117,10 @@ class LinearModel:
                 "The covariance is singular, as the components hold all the variance of data "
                 "without full rank. Keep fewer components."
             )
-        return self._with_spectrum(1 / self._modelled_variances, self._inverse_noise)
+        along = (self.directions / self._modelled_variances) @ self.directions.T
+        if not self.noise:
+            return along
+        # The projection comes in twice, which squares its error in the large columns.
+        across = without_axes(self.backend.eye(self.mean.shape[0]), self.directions, self._sweeps)
+        across = without_axes(across.T, self.directions, self._sweeps)
+        return along + (across + across.T) / (2 * self.noise)

@@ -10,7 +10,7 @@ from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.moments import ColumnMoments, Factor, Scatter
-from lowdim.solvers.pca.axes import NULL_SHARE, Axes, drop_rounding
+from lowdim.solvers.pca.axes import Axes, drop_rounding
 from lowdim.solvers.pca.component_count import Wanted, count_of
 from lowdim.solvers.signs import signs
 from lowdim.solvers.subspace import straightening
@@ -24,6 +24,8 @@ class Problem:
     tol: float
     rng: np.random.Generator
     weights: Array | None = None
+    #: How many came before these, in the batches of `partial_fit`.
+    earlier_rows: int = 0
 
     @property
     def backend(self) -> Backend:
@@ -54,10 +56,25 @@ class Problem:
         if not squares:  # which may itself be an underflow
             return "float64"
         counts = self.rows.count, float(moments.mean.weight[0])
-        return wide_enough(self.rows.dtype, *((squares / count) ** 0.5 for count in counts))
+        largest = ((squares / count) ** 0.5 for count in counts)
+        if self.rows.dtype == "float64":
+            return "float64"
+        return wide_enough("float32", *largest, min(moments.least_magnitude(), 1.0))
+
+    def rank(self, moments: ColumnMoments) -> int:
+        """A bound on the rank of the centred rows."""
+        xp = self.backend.xp
+        counted = self.rows.count
+        if self.is_by_rows and self.weights is not None:
+            counted = int(xp.count_nonzero(self.weights))
+        return min(int(xp.count_nonzero(moments.squares)), self.earlier_rows + counted - 1)
 
     def count(self, values: Array, moments: ColumnMoments) -> int:
         return count_of(self.wanted, values, moments.total, float(moments.mean.weight[0]))
+
+    def needed(self, values: Array, moments: ColumnMoments, rank: int) -> int:
+        """How many of the leading values the answer depends on."""
+        return min(rank, values.shape[0] if self.wanted == "mle" else self.count(values, moments))
 
     def from_row_side(
         self,
@@ -70,7 +87,7 @@ class Problem:
         """The axes, given eigenpairs of the rows' inner products."""
         backend, count = self.backend, self.count(values, moments)
         job = self.with_room_for(count).job
-        rank = int(backend.xp.count_nonzero(values > NULL_SHARE * values[0]))
+        rank = int(backend.xp.count_nonzero(values))
         directions = centred.transposed_times(job, vectors[:, : min(rank, count)])
         directions = backend.matmul(
             directions, straightening(backend, backend.inner(directions, directions))
@@ -84,12 +101,17 @@ class Problem:
         moments: ColumnMoments,
         passes: int,
         summary: Scatter | Factor | None = None,
+        beyond: float | None = None,
     ) -> Axes:
-        """The wanted axes, ordered and signed. There may be more `values` than `directions`."""
+        """The wanted axes, ordered and signed. There may be more `values` than `directions`.
+
+        `beyond` is the sum of the eigenvalues after `values`, if a difference would cancel.
+        """
         xp, paired = self.backend.xp, directions.shape[1]
         shape = self.rows.count, self.rows.width
         shape = summary.root.shape if isinstance(summary, Factor) else shape
-        is_complete = values.shape[0] >= min(shape)
+        if values.shape[0] >= min(*shape, int(xp.count_nonzero(moments.squares))):
+            beyond = 0.0
         leading = drop_rounding(values[:paired], directions, moments, self.rows.dtype)
         order = xp.argsort(-leading, stable=True)
         values = xp.concat([xp.take(leading, order), values[paired:]])
@@ -100,7 +122,10 @@ class Problem:
             values = self.backend.resize_columns(values[:paired], count)
         directions *= signs(self.job, directions, self.tol)
         total = moments.total
-        remainder = xp.sum(values[count:]) if is_complete else total - xp.sum(values[:count])
+        if beyond is None:
+            remainder = total - xp.sum(values[:count])
+        else:
+            remainder = beyond + xp.sum(values[count:])
         remainder = max(float(remainder), 0.0)
         return Axes(moments.mean, values[:count], directions, total, remainder, passes, summary)
 

@@ -1,43 +1,102 @@
 """Eigenpairs of a scatter matrix, and whether its rounding has spared the wanted ones."""
 
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
-from lowdim.backends import Array, Backend, Precision
+from lowdim.backends import Array, Precision, backend_of
 from lowdim.backends.precision import EPS
 from lowdim.solvers.davidson import narrow_width
 from lowdim.solvers.moments import ColumnMoments
 from lowdim.solvers.narrow import NarrowLanczos
 from lowdim.solvers.operators import Congruence
+from lowdim.solvers.pca.axes import MOST_ROUNDING, input_rounding, rounding_gain
 from lowdim.solvers.pca.problem import Problem
+
+Verdict: TypeAlias = Literal["resolved", "needs float64", "needs a root"]
+
+# Columns are of one scale if their variances are within this factor.
+_ONE_SCALE = 1e4
+# The variance that is left over in float32 columns of one scale is worth no second pass while it
+# has this accuracy.
+_REMAINDER_TOL = 1e-3
+
+
+@dataclass(frozen=True)
+class Level:
+    """The leading eigenpairs from one solve, largest first."""
+
+    values: Array
+    vectors: Array
+    #: Rounding may have moved a value by more than `tol` if it is below floor / tol.
+    floor: float
+    #: Over the rows, where the caller has not counted them.
+    passes: int = 0
+
+    def within_rank(self, rank: int) -> "Level":
+        backend = backend_of(self.values)
+        position = backend.indices(slice(0, self.values.shape[0]))
+        return replace(self, values=backend.xp.where(position < rank, self.values, 0.0))
+
+
+def is_graded(moments: ColumnMoments) -> bool:
+    """Whether some columns are so large that their rounding may hide others."""
+    backend = backend_of(moments.squares)
+    is_small = moments.squares < backend.peak(moments.squares) / _ONE_SCALE
+    return bool(backend.xp.any(is_small & (moments.squares > 0)))
+
+
+def judge(
+    problem: Problem, level: Level, moments: ColumnMoments, rank: int, dtype: Precision
+) -> Verdict:
+    """Of a scatter matrix of at most that rank, whose products were taken in `dtype`."""
+    values = level.values
+    needed = problem.needed(values, moments, rank)
+    if needed < 1:
+        return "resolved"
+    smallest = float(values[needed - 1])
+    # The variance that is left over counts too: it is the noise level of the likelihood.
+    remainder = total = moments.total
+    if needed < rank:
+        remainder -= float(problem.backend.xp.sum(values[:needed]))
+        if smallest < MOST_ROUNDING * total and _may_be_rounding(problem, smallest, moments):
+            return "needs a root"
+    if problem.tol * min(smallest, remainder) >= level.floor:
+        return "resolved"
+    is_nearly = problem.tol * smallest >= level.floor and _REMAINDER_TOL * remainder >= level.floor
+    if is_nearly and dtype == "float32" and not is_graded(moments):
+        return "resolved"
+    is_in_reach = dtype == "float32" and min(smallest, remainder) > level.floor / 100
+    return "needs float64" if is_in_reach else "needs a root"
+
+
+def _may_be_rounding(problem: Problem, value: float, moments: ColumnMoments) -> bool:
+    """Whether the input's rounding may have made that eigenvalue, ahead of a small column's."""
+    most = problem.backend.peak(input_rounding(moments, problem.rows.dtype))
+    return value <= rounding_gain(moments) * most and is_graded(moments)
 
 
 def try_scatter(
     problem: Problem, matrix: Array, moments: ColumnMoments, rank: int, dtype: Precision
-) -> tuple[Array, Array, Literal["resolved", "needs float64", "needs a root"]]:
+) -> tuple[Level, Verdict]:
     """For a matrix of at most that rank, whose products were taken in `dtype`."""
-    backend, wanted, size = problem.backend, problem.wanted, matrix.shape[0]
-    xp, diagonal = backend.xp, backend.xp.linalg.diagonal(matrix)
-    count = min(max(wanted, 1), size) if isinstance(wanted, int) else None
-    values, vectors = _eigenpairs(problem, matrix, count)
-    values = xp.where(backend.indices(slice(0, values.shape[0])) < rank, values, 0.0)
-    needed = min(rank, size if wanted == "mle" else problem.count(values, moments))
-    if needed < 1:
-        return values, vectors, "resolved"
-    # Entry (i, j) is off by about eps sqrt(S_ii S_jj), with a random sign.
-    unit = backend.peak(diagonal) or 1.0
-    rounding = 2 * unit * float(xp.linalg.vector_norm(diagonal / unit))
-    floor = EPS[dtype] * rounding + 16 * EPS["float64"] * float(values[0])
-    smallest, total = float(values[needed - 1]), float(xp.sum(diagonal))
-    # The variance that is left over counts too: it is the noise level of the likelihood.
-    remainder = total - float(xp.sum(values[:needed])) if needed < rank else total
-    if problem.tol * smallest >= floor and remainder >= 1e3 * floor:
-        return values, vectors, "resolved"
-    is_in_reach = dtype == "float32" and min(smallest, remainder) > floor / 100
-    return values, vectors, "needs float64" if is_in_reach else "needs a root"
+    count = max(problem.wanted, 1) if isinstance(problem.wanted, int) else None
+    level = level_of_matrix(problem, matrix, count, dtype).within_rank(rank)
+    return level, judge(problem, level, moments, rank, dtype)
 
 
 def is_worth_iterating(size: int, count: int) -> bool:
     return size >= 500 + 12 * count
+
+
+def level_of_matrix(problem: Problem, matrix: Array, count: int | None, dtype: Precision) -> Level:
+    """Of a scatter matrix whose products were taken in `dtype`. None asks for all pairs."""
+    backend = problem.backend
+    values, vectors = _eigenpairs(problem, matrix, count and min(count, matrix.shape[0]))
+    # Entry (i, j) is off by about eps sqrt(S_ii S_jj), with a random sign.
+    diagonal = backend.xp.linalg.diagonal(matrix)
+    unit = backend.peak(diagonal) or 1.0
+    rounding = 2 * unit * float(backend.xp.linalg.vector_norm(diagonal / unit))
+    return Level(values, vectors, EPS[dtype] * rounding + 16 * EPS["float64"] * float(values[0]))
 
 
 def _eigenpairs(problem: Problem, matrix: Array, count: int | None) -> tuple[Array, Array]:
@@ -48,9 +107,3 @@ def _eigenpairs(problem: Problem, matrix: Array, count: int | None) -> tuple[Arr
         if found := lanczos.solve(problem.rng, size // 10):
             return found.values, found.vectors
     return backend.eigh(matrix, count)
-
-
-def eigenpairs_of_root(backend: Backend, root: Array) -> tuple[Array, Array]:
-    """Of root' root, which is never formed."""
-    _, singular, directions = backend.lapack("svd", root, full_matrices=False)
-    return singular**2, directions.T
