@@ -13,6 +13,12 @@ from lowdim.solvers.signs import signs
 
 # In deviations within the classes.
 _MILD_SEPARATION = 8
+# Beyond it, the rounding of the means' squares passes 1e-10 in the logarithm of a probability.
+_VAST_SEPARATION = 1e3
+# Classes that differ by this much along a direction keep it, however far others are apart.
+_REAL_SEPARATION = 1e-3
+# Of a value that took a few operations to compute.
+_ROUNDING = 4 * EPS["float64"]
 
 
 @dataclass(frozen=True)
@@ -45,21 +51,33 @@ class Discriminants:
     def scores(self, job: Job, rows: Rows, count: int) -> Array:
         return self._centred(rows).times(job, self.scalings[:, :count], rows.dtype)
 
+    def _against_nearest(self, scores: Array) -> Array:
+        """Log likelihoods, up to a term for each row, about the class that is nearest to it."""
+        backend = backend_of(scores)
+        nearest = backend.take_rows(self.means, backend.nearest(scores, self.means)[0])
+        values = (scores - nearest) @ self.means.T
+        values -= backend.squared_distances(nearest, self.means) / 2
+        return values
+
     def evidence(self, job: Job, rows: Rows, form: str) -> Array:
         """Each class's "decision" value, "log" probability or "probability"; or the "best"."""
         backend, xp, count = job.backend, job.backend.xp, self.means.shape[0]
         is_odds = form == "decision" and count == 2
         # With classes far apart, only a second step in float64 keeps the gaps among the near ones.
         is_direct = backend.peak(self.means) < _MILD_SEPARATION
+        is_relative = form != "decision" and backend.peak(self.means) > _VAST_SEPARATION
         centred, quiet = self._centred(rows), job.quiet()
         vectors = self.coefficients if is_direct else self.scalings
         dtype = centred.dtype if is_direct else "float64"
-        intercepts = backend.cast(self.intercepts, dtype)
+        intercepts = backend.cast(self.log_priors if is_relative else self.intercepts, dtype)
         checked = backend.finiteness(self.centre)  # true: the product refuses bad rows itself
 
         def fill(span: slice, out: Array) -> Array:
             values = replace(centred, rows=rows.part(span)).times(quiet, vectors, dtype)
-            values = values if is_direct else values @ self.means.T
+            if is_relative:
+                values = self._against_nearest(values)
+            elif not is_direct:
+                values = values @ self.means.T
             if form == "best":
                 values += intercepts
                 out[:, 0] = backend.cast(xp.argmax(values, axis=1), "int32")
@@ -80,9 +98,9 @@ class Discriminants:
             return checked
 
         width = 1 if form == "best" or is_odds else count
-        return fill_rows(
-            job, rows, fill, width, "int32" if form == "best" else rows.dtype, row_bytes=24 * count
-        )
+        result_dtype = "int32" if form == "best" else rows.dtype
+        row_bytes = (56 if is_relative else 24) * count
+        return fill_rows(job, rows, fill, width, result_dtype, row_bytes=row_bytes)
 
 
 def find_discriminants(
@@ -96,8 +114,9 @@ def find_discriminants(
     weighted = gaps * xp.sqrt(priors)[:, None]
     # A column that is constant within the classes, but for rounding, goes by its whole spread.
     variances, between = within.variances, backend.column_norms(weighted) ** 2
-    varies = variances > (4 * EPS["float64"] * (mean.origin[0, :] + shift)) ** 2 + 1e-24 * between
-    is_apart = between > (4 * EPS["float64"] * (mean.origin[0, :] + shift)) ** 2
+    rounding = (_ROUNDING * (mean.origin[0, :] + shift)) ** 2
+    varies = variances > rounding + _ROUNDING**2 * between
+    is_apart = between > rounding
     unit = xp.sqrt(
         backend.reciprocal(xp.where(varies, variances, between * backend.cast(is_apart)))
     )
@@ -118,7 +137,7 @@ def find_discriminants(
     scalings, separations = backend.zeros((gaps.shape[1], count)), backend.zeros(count)
     if whitening.shape[1]:
         _, roots, rotation = backend.lapack("svd", weighted @ whitening, full_matrices=False)
-        keep = backend.cast(roots > 1e-11 * roots[0] + 1e-14)
+        keep = backend.cast((roots > 1e-11 * roots[0] + 1e-14) | (roots > _REAL_SEPARATION))
         scalings = backend.resize_columns(whitening @ rotation.T * keep, count)
         separations = backend.resize_columns(roots**2 * keep, count)
     growth = float(xp.linalg.vector_norm(whitening)) * backend.peak(backend.column_norms(scalings))
