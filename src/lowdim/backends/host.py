@@ -112,14 +112,6 @@ def independent_rows(matrix: Array, noise: float) -> tuple[Array, Array]:
     return pivots[:rank].astype(np.int64) - 1, inverse
 
 
-def sparse_group_sums(block: Array, labels: Array, weights: Array | None, count: int) -> Array:
-    shares = np.ones(len(labels)) if weights is None else weights
-    members = scipy.sparse.csr_array(
-        (shares, (labels, np.arange(len(labels)))), (count, len(labels))
-    )
-    return (members @ block).toarray()
-
-
 def train_online(
     block: Array, nodes: Array, positions: Array, rates: Array, radii: Array, unit: bool
 ) -> None:

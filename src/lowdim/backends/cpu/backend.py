@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.backends import host
+from lowdim.backends import host, sparse_groups
 from lowdim.backends.cpu import (
     gram_kernels,
     group_kernels,
@@ -186,10 +186,13 @@ class CpuBackend(NumpyBackend):
         inner(left, _unit_stride(right), total)
         return total
 
-    def _sparse_sums(self, block: Array, labels: Array, weights: Array | None, count: int) -> Array:
-        out, weights = np.zeros((count, block.shape[1])), _or_empty(weights)
-        sparse_kernels.group_sums(block.dtype)(*host.compressed_arrays(block), labels, weights, out)
-        return out
+    def _sparse_sums(
+        self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
+    ) -> tuple[Array, Array]:
+        sums, filled = np.zeros((2, count, block.shape[1]))
+        arrays = *host.compressed_arrays(block), labels, _unit_stride(origins), _or_empty(weights)
+        sparse_kernels.group_sums(block.dtype)(*arrays, sums, filled)
+        return sums, filled
 
     def _whole_vectors(self, vectors: Array) -> Array:
         step = self.vector_step("float64")
@@ -299,7 +302,17 @@ class CpuBackend(NumpyBackend):
         products = self.sparse_product(block, centres.T)
         labels, least = np.empty(len(products), np.int32), np.empty(len(products))
         nearest = sparse_kernels.nearest(values.dtype)
-        nearest(values, starts, products, self.row_squares(centres), labels, least)
+        lengths = self.row_squares(centres)
+        nearest(values, starts, products, lengths, labels, least)
+        rows = np.flatnonzero(least < sparse_groups.CANCELLED * lengths[labels])
+        if len(rows):
+            squares = lengths - 2 * products[rows]
+            ties = squares.min(axis=1) + sparse_groups.ROUNDING * lengths[labels[rows]]
+            is_rival = squares <= ties[:, None]
+            squares[...] = np.inf
+            sparse_groups.retake_squares(block[rows], centres, is_rival, squares)
+            labels[rows] = squares.argmin(axis=1)
+            least[rows] = squares.min(axis=1)
         return labels, least
 
     def two_least(self, block: Array, centres: Array) -> tuple[Array, Array, Array]:

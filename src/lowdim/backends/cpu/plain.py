@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from lowdim.backends import blas, host, pages, threads
+from lowdim.backends import blas, host, pages, sparse_groups, threads
 from lowdim.backends.arrays import Item, Result
 from lowdim.backends.containers import as_table
 from lowdim.backends.cpu import lapack
@@ -216,12 +216,17 @@ class NumpyBackend(Backend):
     def squared_distances(self, block: Array, centres: Array, transposed: bool = False) -> Array:
         if not host.is_sparse(block):
             return super().squared_distances(block, centres, transposed)
-        squares = self.sparse_product(block, -2 * centres.T) + self.row_squares(centres)
+        lengths = self.row_squares(centres)
+        squares = self.sparse_product(block, -2 * centres.T) + lengths
         squares += self.row_squares(block)[:, None]
-        return np.maximum(squares.T if transposed else squares, 0.0)
+        is_doubtful = squares < sparse_groups.CANCELLED * lengths
+        sparse_groups.retake_squares(block, centres, is_doubtful, squares)
+        return squares.T if transposed else squares
 
-    def _sparse_sums(self, block: Array, labels: Array, weights: Array | None, count: int) -> Array:
-        return host.sparse_group_sums(block, labels, weights, count)
+    def _sparse_sums(
+        self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
+    ) -> tuple[Array, Array]:
+        return sparse_groups.shifted_sums(block, labels, origins, weights, count)
 
     def group_sums(
         self, block: Array, labels: Array, origins: Array, weights: Array | None, count: int
@@ -229,6 +234,9 @@ class NumpyBackend(Backend):
         if not host.is_sparse(block):
             return super().group_sums(block, labels, origins, weights, count)
         totals = np.bincount(labels, weights, count)[:, None]
-        return np.hstack(
-            [self._sparse_sums(block, labels, weights, count) - totals * origins, totals]
-        )
+        sums, filled = self._sparse_sums(block, labels, origins, weights, count)
+        # For the absent entries. Both add the weights in one order, so a full column has none.
+        filled -= totals
+        filled *= origins
+        sums += filled
+        return np.hstack([sums, totals])

@@ -83,15 +83,63 @@ def distance_tile(
             out[i, j] = total
 
 
-@kernel("in1 in1:i4 in1:i8 in1:i4 in1:f8 out2:f8")
+@kernel("in1 in1:i4 in1:i8 in1:i4 in2:f8 in1:f8 out2:f8 out2:f8")
 def group_sums(
-    values: Array, columns: Array, starts: Array, labels: Array, weights: Array, out: Array
+    values: Array,
+    columns: Array,
+    starts: Array,
+    labels: Array,
+    origins: Array,
+    weights: Array,
+    out: Array,
+    filled: Array,
 ) -> None:
+    """The twin of `sparse_groups.shifted_sums`."""
+    width = out.shape[1]
     for i in range(labels.size):
         weight = weights[i] if weights.size else 1.0
-        sums = row_of(out, labels[i], out.shape[1])
+        sums = row_of(out, labels[i], width)
+        totals = row_of(filled, labels[i], width)
+        origin = row_of(origins, min(labels[i], origins.shape[0] - 1), width)
         for k in range(starts[i], starts[i + 1]):
-            sums[np.uint32(entry(columns, 0, k))] += weight * entry(values, 0, k)
+            column = np.uint32(entry(columns, 0, k))
+            sums[column] += weight * (entry(values, 0, k) - origin[column])
+            totals[column] += weight
+
+
+@kernel("in1 in1:i4 in1:i8 in1 in1:i8 in1:i8 out1:f8")
+def squared_differences(
+    values: Array,
+    columns: Array,
+    starts: Array,
+    centre: Array,
+    order: Array,
+    rows: Array,
+    out: Array,
+) -> None:
+    """out[rows] = |row - centre|^2, given the centre's nonzero columns in `order` of size.
+
+    The absent columns add the centre's squares up to the largest of them, less the stored ones
+    among those. Each of these is smaller than the result, so nothing cancels.
+    """
+    ranks = np.zeros(centre.size, np.int32)
+    sums = np.zeros(order.size + 1)
+    for rank in range(order.size):
+        ranks[order[rank]] = rank
+        sums[rank + 1] = sums[rank] + centre[order[rank]] ** 2
+    last_row = np.full(centre.size, -1, np.int32)
+    for i in rows:
+        for k in range(starts[i], starts[i + 1]):
+            last_row[np.uint32(columns[k])] = i
+        stop = order.size
+        while stop and last_row[order[stop - 1]] == i:
+            stop -= 1
+        total = sums[stop]
+        for k in range(starts[i], starts[i + 1]):
+            column = np.uint32(columns[k])
+            counted = centre[column] if ranks[column] < stop else 0.0
+            total += (values[k] - centre[column]) ** 2 - counted**2
+        out[i] = total
 
 
 @kernel("in1 in1:i8 in2:f8 in1:f8 out1:i4 out1:f8")
