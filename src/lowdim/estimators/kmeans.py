@@ -21,6 +21,10 @@ from lowdim.solvers.prototypes.codebook import Codebook
 from lowdim.solvers.prototypes.lloyd import Clustering, lloyd, sums_of
 from lowdim.solvers.prototypes.seeding import Seeding
 
+# Sums about the mean of all rows are the fastest, and are rounded to 1e-14 of its distance. With
+# the inertia below this share of the scatter, that passes 1e-9 of a cluster's radius.
+_TIGHT_CLUSTERS = 1e-10
+
 
 class KMeans(Clusterer):
     """Lloyd's k-means, with distances from coordinate differences, which no offset disturbs.
@@ -126,11 +130,12 @@ class KMeans(Clusterer):
         rng = rule.random_generator(self.random_state)
         seeding = Seeding(job, rows, weights, mean, variance, dtype, int(self.n_clusters), rng)
         best: Clustering | None = None
+        limits = int(self.max_iter), self.tol * variance / rows.width
         for centres in self._starts(seeding):
             codebook = mean.moved_to(centres)
-            found = lloyd(
-                job, rows, codebook, weights, int(self.max_iter), self.tol * variance / rows.width
-            )
+            found = lloyd(job, rows, codebook, weights, *limits)
+            if 0 < found.inertia < _TIGHT_CLUSTERS * moments.total:
+                found = lloyd(job, rows, codebook.about_prototypes(), weights, *limits)
             best = found if best is None or found.inertia < best.inertia * (1 - 1e-9) else best
         assert best
         if best.filled < self.n_clusters:
@@ -141,7 +146,7 @@ class KMeans(Clusterer):
             )
         self.cluster_centers_ = backend.cast(best.codebook.prototypes, rows.dtype)
         self.inertia_, self.n_iter_ = best.inertia, best.iterations
-        self._store(job, rows, best.codebook)
+        self._store(job, rows, mean.moved_to(best.codebook.prototypes))
 
     def _starts(self, seeding: Seeding) -> Iterator[Array]:
         init, job, rows = self.init, seeding.job, seeding.rows

@@ -32,7 +32,7 @@ class Farthest:
 class Codebook:
     #: In float64.
     prototypes: Array
-    #: Sums are taken about it, so that a large offset costs no digits.
+    #: Sums are taken about it, so that a large offset costs no digits. See `about_prototypes`.
     origin: Array
     #: The least precision whose range holds the squared distances.
     dtype: Precision
@@ -42,6 +42,14 @@ class Codebook:
     @property
     def count(self) -> int:
         return self.prototypes.shape[0]
+
+    def about_prototypes(self) -> "Codebook":
+        """With each prototype as the origin of its own rows, wherever it moves. For `step` only."""
+        return replace(self, origin=self.prototypes)
+
+    @property
+    def has_one_origin(self) -> bool:
+        return self.origin.ndim == 1
 
     def _dtype(self, rows: Rows) -> Precision:
         return "float64" if rows.stays_sparse or self.dtype == "float64" else rows.dtype
@@ -74,14 +82,13 @@ class Codebook:
     def sums(self, job: Job, rows: Rows, weights: Array | None) -> Sum:
         """For each prototype: its rows' sum about `origin`; their weight; the inertia, once."""
         backend, centres = job.backend, self.centres(rows)
+        origins = self.origin[None, :] if self.has_one_origin else self.origin
 
         def of_block(span: slice) -> Sum:
             block, shares = self.block(rows, span), None if weights is None else weights[span]
             labels, squares = backend.nearest(block, centres)
             total = backend.zeros((self.count, rows.width + 2))
-            total[:, :-1] = backend.group_sums(
-                block, labels, self.origin[None, :], shares, self.count
-            )
+            total[:, :-1] = backend.group_sums(block, labels, origins, shares, self.count)
             squares = squares if shares is None else backend.cast(squares) * shares
             total[0, -1] = backend.xp.sum(squares, dtype=backend.xp.float64)
             return Sum(total)
@@ -179,7 +186,8 @@ class Codebook:
             lengths = backend.xp.sqrt(backend.row_squares(prototypes))[:, None]
             unit = prototypes * backend.reciprocal(lengths)
             prototypes = backend.xp.where(lengths > 1e-12, unit, self.prototypes)
-        return replace(self, prototypes=prototypes)
+        moved = replace(self, prototypes=prototypes)
+        return moved if self.has_one_origin else moved.about_prototypes()
 
 
 def refuse_zero_rows(rows: Rows) -> None:

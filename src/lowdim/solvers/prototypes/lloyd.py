@@ -51,17 +51,16 @@ def _refilled(
     job: Job, rows: Rows, codebook: Codebook, weights: Array | None, sums: Array, empty: int
 ) -> Array:
     """Each prototype without rows takes one of those that are farthest from their own."""
-    farthest, origin = (
-        rows.reduce(job, _farthest, codebook, weights, empty),
-        job.backend.to_host(codebook.origin),
-    )
+    farthest = rows.reduce(job, _farthest, codebook, weights, empty)
+    origins = np.broadcast_to(job.backend.to_host(codebook.origin), (codebook.count, rows.width))
     records = farthest.records[farthest.squares > 0]
     for place, (label, weight, *entries) in zip(
         np.flatnonzero(sums[:, -1] == 0), records, strict=False
     ):
-        sums[place] = weight * np.r_[entries - origin, 1.0]
+        sums[place] = weight * np.r_[entries - origins[place], 1.0]
         is_last = sums[int(label), -1] <= weight * (1 + 1e-12)
-        sums[int(label)] = 0.0 if is_last else sums[int(label)] - sums[place]
+        taken = weight * np.r_[entries - origins[int(label)], 1.0]
+        sums[int(label)] = 0.0 if is_last else sums[int(label)] - taken
     return move(sums, job.backend)
 
 

@@ -70,7 +70,8 @@ class Training:
             smooth = (
                 partial(self.grid.smooth, self.job.backend, radii[epoch]) if radii[epoch] else None
             )
-            codebook = step(self.job, self.rows, codebook, None, smooth)
+            about = codebook if smooth else codebook.about_prototypes()
+            codebook = codebook.moved_to(step(self.job, self.rows, about, None, smooth).prototypes)
         return codebook
 
     def online(self) -> Codebook:

@@ -30,6 +30,8 @@ class Margins:
     def suit(job: Job, rows: Rows, codebook: Codebook) -> bool:
         if job.backend.is_asynchronous or rows.is_out_of_core or rows.is_sparse:
             return False
+        if not codebook.has_one_origin:
+            return False
         work = codebook.count * rows.width
         is_large = codebook.count > 1 and work >= _LEAST_WORK and rows.count * work > 2**22
         return is_large and 2 * _ROW_BYTES * rows.count < job.budget
