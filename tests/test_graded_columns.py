@@ -7,7 +7,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 from oracles import TOL, assert_close, graded_axes, peak_bytes
 
-from lowdim import PCA
+import lowdim
+from lowdim import PCA, ClassicalMDS, KernelPCA
 from lowdim.solvers.pca import by_levels, by_operator, by_scatter
 
 TALL, WIDE, SQUARE = (200, 12), (30, 90), (40, 40)
@@ -215,3 +216,47 @@ def test_tidy_columns_need_no_levels(dtype, rng, route, shape):
     X = rng.standard_normal(shape) * np.linspace(1, 5, shape[1]) + 100
     PCA(5, memory_limit=LIMIT).fit(X.astype(dtype))
     assert len(route) == 1
+
+
+LINEAR = {
+    "kernel": lambda **options: KernelPCA(6, **options),
+    "stored": lambda **options: KernelPCA(6, method="stored", **options),
+    "streamed": lambda **options: KernelPCA(6, method="streamed", **options),
+    "uncentred": lambda **options: KernelPCA(6, center=False, **options),
+    "mds": lambda **options: ClassicalMDS(6, **options),
+}
+
+
+@pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.parametrize("shape", [TALL, WIDE, LARGE[1]], ids=str)
+def test_the_linear_kernel(dtype, rng, route, shape, name):
+    is_sparse = shape in LARGE
+    X = graded(rng, shape, "timestamps", dtype, density=0.01 if is_sparse else 1.0)
+    table = scipy.sparse.csr_array(X) if is_sparse else X
+    values, _, unit_scores = graded_axes(X, center=name != "uncentred")
+    model = LINEAR[name](memory_limit=LIMIT)
+    for scores in (model.fit_transform(table), model.transform(table)):
+        assert_same_columns(scores, (unit_scores * np.sqrt(values))[:, :6], 1e3 * TOL[dtype])
+    assert_allclose(model.eigenvalues_, values[:6], TOL[dtype])
+    assert model.method_ == "pca"
+    assert "levels" in route
+
+
+@pytest.mark.parametrize("name", ["stored", "streamed", "uncentred"])
+def test_tidy_columns_stay_on_the_kernel_matrix(dtype, rng, route, name):
+    """Also with more components than the rank."""
+    model = LINEAR[name]().fit(rng.standard_normal((300, 4)).astype(dtype))
+    assert model.method_ == name.replace("uncentred", "stored")
+    assert not route
+
+
+def test_the_linear_kernel_keeps_every_axis_and_maps_back(library, rng, tmp_path):
+    X = graded(rng, TALL, "stairs")
+    model = KernelPCA(fit_inverse_transform=True)
+    scores = model.fit_transform(library.put(X))
+    assert_allclose(library.get(model.eigenvalues_), graded_axes(X)[0], TOL["float64"])
+    sizes = np.abs(X).max(axis=0)
+    assert_close(library.get(model.inverse_transform(scores)) / sizes, X / sizes, 1e-9)
+    lowdim.save(model, tmp_path / "model")
+    restored = lowdim.load(tmp_path / "model").inverse_transform(library.get(scores))
+    assert_close(restored / sizes, X / sizes, 1e-9)

@@ -19,6 +19,7 @@ from lowdim.gram.embedding import Embedding, Projector
 from lowdim.gram.preimage import Preimage
 from lowdim.gram.routes import embed
 from lowdim.gram.tiled_route import KernelProjector
+from lowdim.solvers.pca.model import LinearInverse
 
 
 class KernelPCA(SpectralEstimator):
@@ -175,7 +176,7 @@ class KernelPCA(SpectralEstimator):
             self._row_results = rows.backend.cast(embedding.spectrum.vectors, rows.dtype)
         elif not rows.is_out_of_core:
             self._row_results = _unit_columns(scores, self.eigenvalues_)
-        self._preimage: KernelProjector | None = None
+        self._preimage: KernelProjector | LinearInverse | None = None
         if self.fit_inverse_transform:
             choice = replace(choice, gamma=self.gamma_)
             preimage = Preimage(job, choice, self.alpha, request.tol, request.rng)
@@ -204,8 +205,9 @@ class KernelPCA(SpectralEstimator):
 
     def _fit_inverse(self, preimage: Preimage, rows: Rows, scores: Array) -> None:
         self.X_transformed_fit_ = rows.backend.copy(scores)
-        self._preimage = preimage.fit(rows, _at_least_one_column(Rows(scores)), self.center)
-        self.dual_coef_ = as_result(self._preimage.coefficients, rows.dtype)
+        columns = _at_least_one_column(Rows(scores))
+        self._preimage, coefficients = preimage.fit(rows, columns, self.center)
+        self.dual_coef_ = as_result(coefficients, rows.dtype)
 
     def _warn_if_too_narrow(self, embedding: Embedding, size: int) -> None:
         largest = embedding.spectrum.backend.peak(embedding.spectrum.values)
@@ -225,6 +227,9 @@ class KernelPCA(SpectralEstimator):
                 "The inverse transform was not fitted. Set fit_inverse_transform=True, and fit."
             )
         scores = _at_least_one_column(self._scores(X, self._n_features_out))
+        if isinstance(self._preimage, LinearInverse):
+            apply = LinearInverse.apply
+            return self._for_each_row(scores, self._preimage, apply, self.n_features_in_)
         training = _at_least_one_column(Rows(self.X_transformed_fit_))
         return self._project(scores, self._preimage, training, self.n_features_in_)
 

@@ -30,6 +30,7 @@ from lowdim.solvers.geodesics.neighbours import Neighbourhood
 from lowdim.solvers.lda.discriminants import Discriminants
 from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows
 from lowdim.solvers.lda.within import Within
+from lowdim.solvers.pca.model import LinearInverse
 from lowdim.solvers.prototypes.codebook import Codebook
 from lowdim.solvers.prototypes.grid import Grid
 from lowdim.solvers.scaling import Scaling
@@ -47,7 +48,7 @@ PARTS: dict[str, Any] = {
     for group in (
         (*_KERNELS, GivenKernel, MetricKernel, RatioKernel),
         (*_PROJECTORS, GeodesicProjector, Anchors, Axis, Box, Neighbourhood, Search),
-        (*_MOMENTS, Scaling, Codebook, Grid),
+        (*_MOMENTS, Scaling, Codebook, Grid, LinearInverse),
         (Classes, ClassMoments, ClassRows, Within, Discriminants),
     )
     for kind in group

@@ -1,4 +1,4 @@
-"""The centred linear and cosine kernels, and Euclidean distances: PCA, with no n x n matrix."""
+"""The linear and cosine kernels, and Euclidean distances: PCA, with no n x n matrix."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -57,14 +57,31 @@ def _squared_lengths(projector: LinearProjector, job: Job, rows: Rows, _: Array)
     return job.backend.column_norms(scores) ** 2
 
 
-def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
-    job, rows, tol = request.job, request.rows, request.tol
-    backend, xp = job.backend, job.backend.xp
+def hides_a_column(request: Request, spectrum: Spectrum, unit_rows: bool) -> bool:
+    """Whether the rounding of the kernel matrix reaches both a wanted pair and a whole column."""
+    backend, values = spectrum.backend, spectrum.values
+    least = spectrum.floor / request.tol
+    if values.shape[0] >= min(request.wanted, request.rows.width) and values[-1] >= least:
+        return False
+    squares = _problem(request, unit_rows).column_moments().squares
+    return bool(backend.xp.any((squares > 0) & (squares < least)))
+
+
+def _problem(request: Request, unit_rows: bool) -> pca.Problem:
+    job, rows = request.job, request.rows
     view = rows.viewed(job, UnitRows.of) if unit_rows else rows
     wanted = min(request.wanted, rows.width)
-    scoring = job.reserve(48 * rows.width * wanted, f"Embedding {rows.width:,} features")
     # The scores' residuals are those of the axes, magnified by the spread of the singular values.
-    axes = pca.solve(pca.Problem(job, view, wanted, tol / 8, request.rng))
+    return pca.Problem(job, view, wanted, request.tol / 8, request.rng, center=request.center)
+
+
+def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
+    job, rows = request.job, request.rows
+    backend, xp = job.backend, job.backend.xp
+    wanted = min(request.wanted, rows.width)
+    scoring = job.reserve(48 * rows.width * wanted, f"Embedding {rows.width:,} features")
+    problem = _problem(request, unit_rows)
+    axes = pca.solve(problem)
 
     # Directions whose scores are the unit eigenvectors v.
     roots, unit = xp.sqrt(axes.values), backend.peak(axes.values) or 1.0
@@ -74,7 +91,8 @@ def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
     gram = rows.reduce(scoring, _inner_products, vectors).total
     directions = vectors.directions @ straightening(backend, gram)
     # With C the centred rows and v = C d, the residual is C (C'C d - l d).
-    images = CentredRows(view, axes.mean.value, "float64").scatter_times(scoring, directions)
+    centred = CentredRows(problem.rows, axes.mean.value, "float64")
+    images = centred.scatter_times(scoring, directions)
     errors = replace(vectors, directions=images / unit - directions * (axes.values / unit))
 
     floor = (EPS[rows.dtype] / 2 + 32 * EPS["float64"]) * backend.peak(axes.values)
@@ -86,6 +104,10 @@ def embed_linearly(request: Request, unit_rows: bool) -> Embedding:
         replace(request, job=scoring), embedding, partial(_squared_lengths, errors)
     )
     spectrum = replace(spectrum, residuals=xp.sqrt(squares) * unit).leading(kept)
+    # Where a score is a small difference of large columns, measuring it rounds that much more.
+    cancellation = backend.peak(axes.moments.squares @ directions**2) ** 0.5
+    measurable = floor + 32 * EPS["float64"] * cancellation * unit
+    replace(spectrum, floor=measurable).warn_unless_met(request.tol)
     assert isinstance(embedding.projector, LinearProjector)
     return replace(
         embedding, spectrum=spectrum, projector=replace(embedding.projector, dtype="float32")

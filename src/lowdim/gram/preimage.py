@@ -14,6 +14,7 @@ from lowdim.gram.products import TiledOperator
 from lowdim.gram.tiled_route import KernelProjector
 from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.moments import column_moments
+from lowdim.solvers.pca.model import LinearInverse
 from lowdim.solvers.ridge import solve_dense, solve_iteratively
 from lowdim.solvers.spectrum import dense_memory
 
@@ -28,7 +29,10 @@ class Preimage:
     tol: float
     rng: np.random.Generator
 
-    def fit(self, rows: Rows, scores: Rows, centred: bool) -> KernelProjector:
+    def fit(
+        self, rows: Rows, scores: Rows, centred: bool
+    ) -> tuple[KernelProjector | LinearInverse, Array]:
+        """The map, and its coefficients for each training row."""
         job, backend, size = self.job, self.job.backend, rows.count
         kernel = self.choice.fit(job, scores, centred=False)[0].widened()
         matrix = KernelMatrix.of(job, kernel, scores)
@@ -36,7 +40,6 @@ class Preimage:
         if self.choice.kernel == "linear" and not centred:
             mean = mean * 0
         targets = CentredRows(rows, mean, "float64")
-        coefficients = backend.empty((size, rows.width))
         job = job.reserve(
             8 * size * 12 * min(rows.width, _COLUMNS_AT_ONCE), "The inverse transform"
         )
@@ -44,15 +47,18 @@ class Preimage:
             # The scores are orthogonal projections, whose exact inverse needs no ridge.
             columns = scores.block(slice(0, size), "float64")
             columns = columns * backend.reciprocal(backend.column_norms(columns) ** 2)
-            coefficients = backend.matmul(columns, targets.transposed_times(job, columns).T)
-        elif self._prefers_dense(job, matrix, rows.width):
+            # Through the kernel of the scores, the large components would swamp the small ones.
+            axes = targets.transposed_times(job, columns)
+            return LinearInverse(axes, mean), backend.matmul(columns, axes.T)
+        if self._prefers_dense(job, matrix, rows.width):
             needed = dense_memory(size) + 24 * size * rows.width
             job = job.reserve(needed, "The inverse transform", "use a positive alpha and kernel")
             operator = TiledOperator(job, matrix, 0)
             coefficients = solve_dense(operator, self.alpha, targets.block(slice(0, size)))
         else:
+            coefficients = backend.empty((size, rows.width))
             self._iterate(job, matrix, targets, coefficients)
-        return KernelProjector(kernel, coefficients, -mean)
+        return KernelProjector(kernel, coefficients, -mean), coefficients
 
     def _prefers_dense(self, job: Job, matrix: KernelMatrix, width: int) -> bool:
         size = matrix.shape[0]

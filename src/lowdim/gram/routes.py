@@ -9,7 +9,7 @@ from lowdim.gram.fourier.plan import FourierPlan
 from lowdim.gram.fourier.route import embed_by_fourier, memory_needed
 from lowdim.gram.glimpse import Glimpse
 from lowdim.gram.landmark_route import embed_by_landmarks
-from lowdim.gram.linear_route import embed_linearly
+from lowdim.gram.linear_route import embed_linearly, hides_a_column
 from lowdim.gram.request import Request
 from lowdim.gram.tiled_route import embed_by_tiles
 
@@ -24,10 +24,14 @@ def embed(request: Request, *, linear: bool = False, unit_rows: bool = False) ->
     if request.method == "fourier":
         return _checked(request, _by_fourier_alone(request))
     if linear and request.center and request.method == "auto":
-        return _checked(request, embed_linearly(request, unit_rows))
+        return embed_linearly(request, unit_rows)
     if request.landmarks and request.landmarks < request.rows.count:
         return embed_by_landmarks(request)
-    return _by_the_cheaper_route(request)
+    embedding = _by_the_cheaper_route(request)
+    if linear and hides_a_column(request, embedding.spectrum, unit_rows):
+        del embedding
+        return embed_linearly(request, unit_rows)
+    return embedding
 
 
 def _checked(request: Request, embedding: Embedding) -> Embedding:

@@ -173,7 +173,8 @@ class ScatterOperator:
             offset = float(backend.xp.linalg.vector_norm(centred.implicit_mean))
             self.hidden_norm = offset * (weight * total / self.size) ** 0.5
         self._columns: CentredRows | None = None
-        if by_rows and rows.stays_sparse and (size := 48 * rows.data.nnz) < job.spare / 2:
+        may_transpose = by_rows and rows.stays_sparse and backend.xp.any(centred.mean != 0)
+        if may_transpose and (size := 48 * rows.data.nnz) < job.spare / 2:
             # By its columns, the products touch no array that is as long as a row.
             self._job = job.reserve(size, "The transposed rows")
             columns = centred.sparse_block(slice(0, rows.count)).T.tocsr()

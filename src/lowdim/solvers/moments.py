@@ -64,6 +64,10 @@ class Mean:
     def value(self) -> Array:
         return self.origin + self.offset
 
+    def zeroed(self) -> "Mean":
+        """The same weight, at the origin."""
+        return Mean(self.weight, 0 * self.origin, 0 * self.offset)
+
     def merge(self, other: "Mean") -> tuple["Mean", Array]:
         """The joint mean, and the row whose square the gap between the two adds to the scatter."""
         backend = backend_of(self.origin)
@@ -210,6 +214,10 @@ class Scatter:
         merged = Scatter(mean, self.blocks.merge(other.blocks), (*self.links, *other.links, link))
         # One product for many links costs far less than a rank-one update for each.
         return merged if len(merged.links) < 64 else Scatter(mean, Sum(merged.matrix()))
+
+    def about_zero(self) -> "Scatter":
+        link = self.mean.value * backend_of(self.mean.weight).xp.sqrt(self.mean.weight)
+        return Scatter(self.mean.zeroed(), self.blocks, (*self.links, link))
 
     def matrix(self) -> Array:
         backend = backend_of(self.mean.origin)

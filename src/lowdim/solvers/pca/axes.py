@@ -16,7 +16,7 @@ MOST_ROUNDING = 1e-4
 class Axes:
     """Leading eigenpairs of the scatter matrix, in float64. Null axes have the value zero."""
 
-    mean: Mean
+    moments: ColumnMoments
     values: Array
     #: Features by axes, orthonormal.
     directions: Array
@@ -26,6 +26,10 @@ class Axes:
     passes: int
     #: What `partial_fit` can go on from, if the route made it.
     summary: Scatter | Factor | None = None
+
+    @property
+    def mean(self) -> Mean:
+        return self.moments.mean
 
     @property
     def weight(self) -> float:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from lowdim.solvers.centred_rows import CentredRows, ScatterOperator
 from lowdim.solvers.davidson import BlockShape, davidson, narrow_width
-from lowdim.solvers.moments import column_moments
 from lowdim.solvers.operators import Operator
 from lowdim.solvers.pca import by_levels
 from lowdim.solvers.pca.axes import Axes
@@ -21,7 +20,7 @@ def solve(problem: Problem) -> Axes:
     rows, backend, wanted = problem.rows, problem.backend, problem.wanted
     count = max(wanted, 1) if isinstance(wanted, int) else _FIRST_COUNT
     problem.with_room_for(count)
-    moments = column_moments(problem.job, rows, problem.weights)
+    moments = problem.column_moments()
     total, passes = moments.total, 1
     by_rows, size = problem.is_by_rows, problem.side
     rank = problem.rank(moments)

@@ -17,9 +17,7 @@ from lowdim.solvers.moments import (
     Scatter,
     Sum,
     check_magnitudes,
-    column_moments,
     root_of,
-    scatter_of,
 )
 from lowdim.solvers.pca import by_levels
 from lowdim.solvers.pca.axes import Axes
@@ -51,8 +49,8 @@ def solve(problem: Problem) -> Axes:
 
 
 def _tall(problem: Problem, dtype: Precision, passes: int = 1) -> Axes:
-    job, rows, backend = problem.job, problem.rows, problem.backend
-    scatter = scatter_of(job, rows, problem.weights, dtype)
+    rows, backend = problem.rows, problem.backend
+    scatter = problem.scatter(dtype)
     mean, matrix = scatter.mean, scatter.matrix()
     del scatter
     moments = ColumnMoments(mean, backend.xp.linalg.diagonal(matrix))
@@ -102,7 +100,7 @@ def _rotated_scatter(job: Job, rows: Rows, weights: Array | None, mean: Array, b
 
 def _wide(problem: Problem, dtype: Precision) -> Axes:
     rows, weights = problem.rows, problem.weights
-    moments = column_moments(problem.job, rows, weights)
+    moments = problem.column_moments()
     dtype = dtype if problem.safe_dtype(moments) == "float32" else "float64"
     centred, passes = CentredRows(rows, moments.mean.value, dtype, weights), 1
     rank = problem.rank(moments)

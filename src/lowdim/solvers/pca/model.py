@@ -13,6 +13,25 @@ from lowdim.solvers.pca.axes import without_axes
 
 
 @dataclass(frozen=True)
+class LinearInverse:
+    """The map from scores back to rows: scores @ axes.T + mean."""
+
+    axes: Array
+    mean: Array
+
+    def apply(self, job: Job, scores: Rows) -> Array:
+        backend, dtype = job.backend, scores.dtype
+        loadings = backend.copy(backend.cast(self.axes.T, dtype))
+        zeros = 0 * self.mean
+        terms = backend.xp.stack([zeros, zeros + 1, self.mean, zeros])
+
+        def fill(span: slice, out: Array) -> Array:
+            return backend.rescale(backend.matmul(scores.block(span), loadings), terms, False, out)
+
+        return fill_rows(job, scores, fill, self.mean.shape[0], dtype)
+
+
+@dataclass(frozen=True)
 class LinearModel:
     """A Gaussian with `variances` along the `directions`, and `noise` across them. All float64."""
 
@@ -39,15 +58,9 @@ class LinearModel:
         return CentredRows(rows, self.mean, dtype).times(job, self._projection(whiten), rows.dtype)
 
     def reconstruct(self, job: Job, scores: Rows, whiten: bool) -> Array:
-        backend, dtype = self.backend, scores.dtype
-        axes = self.directions * backend.xp.sqrt(self.variances) if whiten else self.directions
-        axes, zeros = backend.copy(backend.cast(axes.T, dtype)), 0 * self.mean
-        terms = backend.xp.stack([zeros, zeros + 1, self.mean, zeros])
-
-        def fill(span: slice, out: Array) -> Array:
-            return backend.rescale(backend.matmul(scores.block(span), axes), terms, False, out)
-
-        return fill_rows(job, scores, fill, self.mean.shape[0], dtype)
+        roots = self.backend.xp.sqrt(self.variances)
+        axes = self.directions * roots if whiten else self.directions
+        return LinearInverse(axes, self.mean).apply(job, scores)
 
     @property
     def _sweeps(self) -> int:

@@ -9,7 +9,7 @@ from lowdim.backends.precision import wide_enough
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.centred_rows import CentredRows
-from lowdim.solvers.moments import ColumnMoments, Factor, Scatter
+from lowdim.solvers.moments import ColumnMoments, Factor, Scatter, column_moments, scatter_of
 from lowdim.solvers.pca.axes import Axes, drop_rounding
 from lowdim.solvers.pca.component_count import Wanted, count_of
 from lowdim.solvers.signs import signs
@@ -26,6 +26,8 @@ class Problem:
     weights: Array | None = None
     #: How many came before these, in the batches of `partial_fit`.
     earlier_rows: int = 0
+    #: Otherwise the axes go through the origin, and the result's mean is zero.
+    center: bool = True
 
     @property
     def backend(self) -> Backend:
@@ -50,6 +52,18 @@ class Problem:
         purpose = f"PCA with {count:,} components of {self.rows.width:,} features"
         return self.reserve(8 * self.rows.width * (4 * count + 12), purpose)
 
+    def column_moments(self) -> ColumnMoments:
+        """One pass."""
+        moments = column_moments(self.job, self.rows, self.weights)
+        if self.center:
+            return moments
+        return ColumnMoments(moments.mean.zeroed(), moments.squares_about_zero)
+
+    def scatter(self, dtype: Precision) -> Scatter:
+        """One pass, with products in `dtype`."""
+        scatter = scatter_of(self.job, self.rows, self.weights, dtype)
+        return scatter if self.center else scatter.about_zero()
+
     def safe_dtype(self, moments: ColumnMoments) -> Precision:
         """The rows' own, unless squaring them would leave its range."""
         squares = self.backend.peak(moments.squares)
@@ -67,7 +81,8 @@ class Problem:
         counted = self.rows.count
         if self.is_by_rows and self.weights is not None:
             counted = int(xp.count_nonzero(self.weights))
-        return min(int(xp.count_nonzero(moments.squares)), self.earlier_rows + counted - 1)
+        counted += self.earlier_rows
+        return min(int(xp.count_nonzero(moments.squares)), counted - 1 if self.center else counted)
 
     def count(self, values: Array, moments: ColumnMoments) -> int:
         return count_of(self.wanted, values, moments.total, float(moments.mean.weight[0]))
@@ -127,7 +142,7 @@ class Problem:
         else:
             remainder = beyond + xp.sum(values[count:])
         remainder = max(float(remainder), 0.0)
-        return Axes(moments.mean, values[:count], directions, total, remainder, passes, summary)
+        return Axes(moments, values[:count], directions, total, remainder, passes, summary)
 
     def _completed(self, directions: Array, count: int) -> Array:
         """Beyond the rank, any axes that are orthogonal to the others will do."""
