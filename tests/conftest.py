@@ -7,6 +7,7 @@ from clusters import client, cluster  # noqa: F401  (fixtures)
 from commands import shell  # noqa: F401  (a fixture)
 from hypothesis import HealthCheck, settings
 from libraries import LIBRARIES
+from spies import solver  # noqa: F401  (a fixture)
 
 from lowdim.estimators.base import Estimator
 

@@ -9,11 +9,13 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 from oracles import TOL, assert_close, centre, eigenpairs, principal_axes
 from scipy.spatial.distance import pdist, squareform
+from spies import force_search
 
 from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
 from lowdim.datasets import swiss_roll
 
 routes = pytest.mark.parametrize("method", ["auto", "streamed"])
+starts = pytest.mark.parametrize("start", ["sketch", "random", "narrow"])
 
 
 def ring(size):
@@ -203,39 +205,52 @@ def test_eigenvalues_are_ordered_by_value(size):
     assert size != 100 or round(values[2]) == 2823
 
 
-@routes
-def test_repeated_eigenvalues_are_all_found(method):
+@pytest.mark.host_only
+@starts
+def test_repeated_eigenvalues_are_all_found(monkeypatch, solver, start):
+    """The grid has eigenvalues in fours and sixes, which is more than a narrow block sees."""
+    force_search(monkeypatch, start)
     X = np.array(list(itertools.product(range(4), repeat=4)), dtype=float)
     expected = eigenpairs(centre(oracles.kernel(X, gamma=0.5)), 9)[0]
     assert expected[8] == pytest.approx(6.928, abs=5e-4)
     for seed in range(10):
-        model = KernelPCA(9, kernel="rbf", gamma=0.5, method=method, random_state=seed).fit(X)
+        model = KernelPCA(9, kernel="rbf", gamma=0.5, method="streamed", random_state=seed).fit(X)
         assert_allclose(model.eigenvalues_, expected, rtol=1e-8)
+    assert solver.searches.count(start) == 10
 
 
-@pytest.mark.parametrize(("clusters", "rows_each", "count"), [(2, 7, 30), (9, 2, 40)])
-def test_far_clusters_are_found_for_every_seed(rng, clusters, rows_each, count):
-    roll = swiss_roll(4000, noise=0.05, random_state=0)[0]
-    places = 70 * np.array(
+@pytest.mark.parametrize(("clusters", "rows_each", "count"), [(2, 7, 20), (9, 2, 30)])
+def test_far_clusters_are_found_for_every_seed(monkeypatch, solver, clusters, rows_each, count):
+    force_search(monkeypatch, "sketch")
+    roll = swiss_roll(1500, noise=0.05, random_state=0)[0]
+    places = 700 * np.array(
         [place for place in itertools.product((1, -1, 0), repeat=3) if any(place)]
     )
     X = np.vstack([roll, np.repeat(places[:clusters], rows_each, axis=0)])
-    gamma = 1 / X.var(axis=0).sum()
-    expected = oracles.eigenvalues(centre(oracles.kernel(X, gamma=gamma)), count)
+    expected = oracles.eigenvalues(centre(oracles.kernel(X, gamma=0.005)), count)
     assert expected[-1] < rows_each
-    for seed, dtype in enumerate(["float32", "float64"] * 5):
-        model = KernelPCA(count, kernel="rbf", gamma="variance", random_state=seed)
+    for seed, dtype in enumerate(["float32", "float64"] * 3):
+        model = KernelPCA(count, kernel="rbf", gamma=0.005, method="streamed", random_state=seed)
         assert_allclose(model.fit(X.astype(dtype)).eigenvalues_, expected, rtol=10 * TOL[dtype])
+    assert solver.searches == ["sketch"] * 6
+    assert solver.refutations
 
 
 @pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
-def test_one_wrong_distance_is_found_for_every_seed(rng):
-    D = squareform(pdist(rng.standard_normal((3000, 3))))
-    D[5, 77] = D[77, 5] = 12
-    expected = oracles.eigenvalues(oracles.inner_products(D), 4)
+def test_one_wrong_distance_is_found_for_every_seed(rng, monkeypatch, solver):
+    """The two points coincide, so the error's eigenvector is orthogonal to all of a sketch."""
+    force_search(monkeypatch, "sketch")
+    X = rng.standard_normal((1200, 10)) * np.geomspace(1, 0.1, 10)
+    X[5] = X[77]
+    D = squareform(pdist(X))
+    D[5, 77] = D[77, 5] = 40
+    expected = oracles.eigenvalues(oracles.inner_products(D), 2)
+    assert expected[1] == pytest.approx(40**2 / 2)
     for seed in range(6):
-        model = ClassicalMDS(4, metric="precomputed", random_state=seed).fit(D)
+        model = ClassicalMDS(2, metric="precomputed", random_state=seed).fit(D)
         assert_allclose(model.eigenvalues_, expected, rtol=1e-8)
+    assert solver.searches == ["sketch"] * 6
+    assert solver.refutations
 
 
 @routes
@@ -367,7 +382,8 @@ def test_indices_past_32_bits():
 
 def test_a_fit_past_32_bit_sizes():
     X = swiss_roll(46_341, dtype="float32", random_state=0)[0]
-    model = KernelPCA(2, kernel="rbf", gamma=0.01).fit(X)
+    model = KernelPCA(2, kernel="rbf", gamma=0.01, method="streamed").fit(X)
+    assert model.method_ == "streamed"
     vectors = oracles.wide(model.eigenvectors_)
     rows = slice(-200, None)
     errors = oracles.kernel(X[rows], X, gamma=0.01) @ vectors - vectors[rows] * model.eigenvalues_
@@ -376,7 +392,7 @@ def test_a_fit_past_32_bit_sizes():
 
 @pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
 @pytest.mark.parametrize("kind", ["outliers", "few distinct rows"])
-def test_float32_rounding_does_not_derail_the_solver(rng, kind):
+def test_float32_rounding_does_not_derail_the_solver(rng, monkeypatch, solver, kind):
     """Here the errors of sums do not average out."""
     X = rng.standard_normal((3000, 4))
     if kind == "outliers":
@@ -391,5 +407,9 @@ def test_float32_rounding_does_not_derail_the_solver(rng, kind):
         (KernelPCA(7, kernel="laplacian", gamma=1e-4, center=False), X, K),
     ]:
         expected = np.maximum(oracles.eigenvalues(A, 7), 0)
-        for seed in range(3):
+        for seed, start in enumerate(["sketch", "random"] * 2):
+            force_search(monkeypatch, start)
+            solver.searches.clear()
             assert_close(model.set_params(random_state=seed).fit(data).eigenvalues_, expected, 2e-6)
+            assert solver.searches == [start]
+            assert 1 < model.n_passes_ < 40

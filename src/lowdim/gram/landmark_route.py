@@ -124,6 +124,7 @@ def embed_by_landmarks(request: Request, checked: int = 0) -> Embedding:
     )
     if request.kernel.definite:
         spectrum = leading_spectrum(job, operator, count, request.tol, request.rng, 4)
+        spectrum.warn_unless_met(request.tol)
     else:
         spectrum = _indefinite_pairs(backend, operator, signature, count)
     spectrum = spectrum.positive_part()

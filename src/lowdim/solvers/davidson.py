@@ -1,18 +1,20 @@
 """Block Davidson: the largest eigenpairs of a symmetric operator, in few passes over it.
 
 With a sketch, each pass adds preconditioned residuals. Without one, the residuals span the next
-Krylov block, so this is block Lanczos with thick restarts.
+Krylov block, so this is block Lanczos with thick restarts. Either way, the result counts only once
+a guard has accepted that no larger eigenvalue is missing.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from lowdim.backends import Array
+from lowdim.backends import CPU, Array
+from lowdim.solvers.guard import PROBE_COUNT
+from lowdim.solvers.guarding import Guards
 from lowdim.solvers.narrow import NarrowLanczos
 from lowdim.solvers.operators import Operator
-from lowdim.solvers.probes import PROBE_COUNT, Probes
 from lowdim.solvers.ritz import RitzPairs
 from lowdim.solvers.sketch import Sketch
 from lowdim.solvers.spectrum import Spectrum
@@ -23,6 +25,10 @@ MOST_PASSES = 1000
 _PATIENCE, _MOST_SLACK = 6, 8
 # Block-sized arrays alive at the peak of an iteration, the operator's own included.
 _TEMPORARY_BLOCKS = 10
+# Of a guard that has passes to itself. More probes need fewer passes, which cost little more.
+_MOST_PROBES = 16
+# Of the largest eigenvalue of a sketch. Smaller ones may be the rounding of float32.
+_SIGNIFICANT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,8 @@ class BlockShape:
 
 
 def narrow_width(count: int, step: int = 4) -> int:
-    """The fastest, where a product's cost grows with its width from the start."""
-    return max(step, 4 if count < 40 else 8)
+    """The fastest, where a product's cost grows with its width from `step` vectors on."""
+    return max(step, 2 if count < 8 else 4 if count < 40 else 8)
 
 
 def davidson(
@@ -76,22 +82,32 @@ def davidson(
 
     With no sketch, blocks that are as `narrow` as that are tried first.
     """
-    spent = 0
+    spent = attempts = 0
     if 0 < narrow <= shape.width and not (sketch or operator.backend.is_asynchronous):
         lanczos = NarrowLanczos(operator, count, tol, narrow, shape.capacity)
         if found := lanczos.solve(rng, max_passes * (1 + shape.width // narrow) // 3):
             return found
         spent = lanczos.space.passes
+        attempts = lanczos.attempts
         del lanczos
     space = Subspace(operator, shape.capacity)
+    guards = Guards(space, rng, sketch, attempts)
     search = _Guided(space, shape, rng, sketch) if sketch else _Krylov(space, shape, rng)
     lowest, slack, best, best_at = 0.0, 1, math.inf, 0
     while True:
         pairs = RitzPairs(space, count, shape.width, tol, lowest, slack)
-        if space.passes >= max_passes or not search.advance(pairs):
-            return replace(pairs.spectrum, passes=spent + space.passes)
-        lowest = pairs.spectrum.lowest
-        if pairs.shortfall < best / 2:
+        if not pairs.unmet:
+            is_leading = guards.confirm(pairs, min(shape.width, _MOST_PROBES), max_passes)
+        else:
+            guards.start_early(pairs)
+            is_leading = False
+        is_over = is_leading or space.passes >= max_passes
+        if is_over or not search.advance(pairs, guards.take_counterexamples()):
+            return pairs.spectrum(spent + space.passes, is_leading)
+        lowest = pairs.lowest
+        if not pairs.unmet:  # the search starts afresh, on what the guard has found
+            best = math.inf
+        elif pairs.shortfall < best / 2:
             best, best_at = pairs.shortfall, space.passes
         elif space.passes > best_at + _PATIENCE and pairs.shortfall < _MOST_SLACK:
             slack, best_at = min(2 * slack, _MOST_SLACK), space.passes
@@ -104,13 +120,15 @@ class _Krylov:
         self._last_check = (0, 0.0)
         space.extend(space.backend.asarray(rng.standard_normal((space.operator.size, shape.width))))
 
-    def advance(self, pairs: RitzPairs) -> bool:
-        """One or more passes. False if none is needed or none can help."""
+    def advance(self, pairs: RitzPairs, counterexamples: Array | None) -> bool:
+        """One or more passes. False if none can help."""
         space, shape = self._space, self._shape
-        if not pairs.unmet:
-            return False
-        directions = pairs.directions(pairs.first_open(shape.next_width(pairs.unmet)))
-        further = self._passes_without_a_check(pairs.shortfall)
+        if counterexamples is None:
+            directions = pairs.directions(pairs.first_open(shape.next_width(pairs.unmet)))
+            further = self._passes_without_a_check(pairs.shortfall)
+        else:
+            directions = counterexamples
+            further = 0
         if not space.has_room(directions.shape[1]):
             space.shrink(pairs.worth_keeping(shape.restart_size))
         added = newest = space.extend(directions)
@@ -133,42 +151,38 @@ class _Guided:
         self, space: Subspace, shape: BlockShape, rng: np.random.Generator, sketch: Sketch
     ) -> None:
         self._space, self._shape, self._sketch = space, shape, sketch
-        self._probes = Probes(space, sketch, rng)
-        self._previous: Array | None = None
+        self._previous: np.ndarray | None = None
         backend, values = space.backend, sketch.values
-        self._position = backend.indices(slice(0, values.shape[0]))
-        significant = 1e-6 * backend.peak(values)
-        self._is_positive = values > significant
+        significant = _SIGNIFICANT * CPU.peak(values)
+        positive = np.flatnonzero(values > significant)
         # The most negative pair comes along, so that callers learn how indefinite the matrix is.
-        negative = (self._position == self._position[-1]) & (values < -significant)
-        room = shape.width - PROBE_COUNT - 1  # a centred operator adds a column of ones
-        self._used = room - int(backend.xp.count_nonzero(negative))
-        leading = sketch.vectors(negative | (self._is_positive & (self._position < self._used)))
+        negative = np.flatnonzero(values < -significant)[-1:]
+        room = shape.width - 1  # a centred operator adds a column of ones
+        used, self._unused = np.split(positive, [room - len(negative)])
+        leading = sketch.vectors(np.r_[used, negative])
         noise = backend.asarray(rng.standard_normal((leading.shape[0], room - leading.shape[1])))
-        space.extend(backend.xp.concat([leading, noise, self._probes.vectors], axis=1))
+        space.extend(backend.xp.concat([leading, noise], axis=1))
 
-    def advance(self, pairs: RitzPairs) -> bool:
-        """One pass. False if none is needed or none can help."""
-        space, shape, probes, backend = self._space, self._shape, self._probes, self._space.backend
-        found = pairs.spectrum
-        probes.advance(float(pairs.shifts[found.values.shape[0] - 1]))
-        if not pairs.unmet and probes.vectors is None:
-            probes.redraw_if_saturated(found.values - found.floor, found.vectors)
-        riders = [] if probes.vectors is None else [probes.vectors]
-        if not (pairs.unmet or riders):
-            return False
-        taken = PROBE_COUNT * len(riders)
+    def advance(self, pairs: RitzPairs, counterexamples: Array | None) -> bool:
+        """One pass. False if none can help."""
+        space, shape, sketch = self._space, self._shape, self._sketch
+        blocks = [] if counterexamples is None else [counterexamples]
+        taken = sum(block.shape[1] for block in blocks)
+        if space.guard and space.guard.is_running:
+            taken += PROBE_COUNT
         room = shape.next_width(pairs.unmet + taken) - taken
         if space.passes == 1:  # the nearest neighbours that did not fit into the first pass
-            place = self._position - self._used
-            is_next = (place >= 0) & (place < room - pairs.unmet)
-            riders.append(self._sketch.vectors(is_next & self._is_positive))
-            room -= riders[-1].shape[1]
+            neighbours = self._unused[: max(room - pairs.unmet, 0)]
+            if len(neighbours):
+                blocks.append(sketch.vectors(neighbours))
+            room -= len(neighbours)
         chosen = pairs.first_open(room)
-        shifts = backend.keep_columns(pairs.shifts, chosen)
-        directions = self._sketch.precondition(pairs.directions(chosen), shifts)
-        directions = backend.xp.concat([directions, *riders], axis=1)
-        refined = backend.keep_columns(pairs.watched, chosen)
+        if len(chosen):
+            blocks.insert(0, sketch.precondition(pairs.directions(chosen), pairs.shifts[chosen]))
+        if not blocks:
+            return False
+        directions = space.backend.xp.concat(blocks, axis=1)
+        refined = pairs.watched[:, chosen]
         if not space.has_room(directions.shape[1]):
             kept = pairs.worth_keeping(shape.restart_size, self._previous)
             space.shrink(kept)

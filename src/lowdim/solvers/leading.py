@@ -21,11 +21,11 @@ def least_memory(size: int, count: int) -> int:
 def leading_spectrum(
     job: Job, operator: Operator, count: int, tol: float, rng: np.random.Generator, step: int
 ) -> Spectrum:
-    """No more than the operator's size. Blocks of vectors come in multiples of `step`."""
+    """No more than the operator's size. A product with fewer than `step` vectors saves no time."""
     size, purpose = operator.size, f"Finding {count:,} components"
     if _is_small(size, count):
         job.reserve(dense_memory(size), purpose, "lower n_components")
         return dense_spectrum(operator, min(count, size), True)
     shape = BlockShape.choose(size, count, step, False, job.budget / 2)
     job.reserve(shape.memory(size), purpose, "lower n_components")
-    return davidson(operator, count, tol, shape, rng, narrow=narrow_width(count))
+    return davidson(operator, count, tol, shape, rng, narrow=narrow_width(count, step))

@@ -1,5 +1,6 @@
 """(A + alpha I) x = b, for a symmetric operator A."""
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from lowdim.backends import Array
@@ -31,7 +32,8 @@ def solve_iteratively(
     lengths = backend.column_norms(targets)
     residual = targets * backend.reciprocal(lengths)
     solution, direction = xp.zeros_like(targets), xp.zeros_like(targets)
-    energy, shifts = xp.zeros_like(lengths), xp.zeros_like(lengths) - alpha
+    energy = xp.zeros_like(lengths)
+    shifts = np.array([-alpha])
     for _ in range(_MOST_PASSES):
         worst = backend.peak(backend.column_norms(residual))
         if worst <= tol:

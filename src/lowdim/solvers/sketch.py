@@ -1,6 +1,10 @@
 """A low-rank stand-in for an operator, which starts and preconditions the iterative solvers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from lowdim.backends import Array, Backend
 from lowdim.backends.precision import EPS
@@ -16,7 +20,8 @@ class Sketch:
     backend: Backend
     factor: Array
     rotation: Array
-    values: Array
+    #: On the host, largest first.
+    values: np.ndarray
 
     @classmethod
     def from_factor(cls, backend: Backend, factor: Array, weights: Array) -> "Sketch | None":
@@ -33,30 +38,45 @@ class Sketch:
             ridge *= 30
         lower = root * backend.reciprocal(scale)[:, None]
         values, vectors = backend.eigh((lower.T * weights) @ lower)
-        return cls(backend, factor, xp.linalg.solve(root.T, vectors) * scale[:, None], values)
+        rotation = xp.linalg.solve(root.T, vectors) * scale[:, None]
+        return cls(backend, factor, rotation, backend.to_host(values))
 
-    def coordinates(self, vectors: Array) -> Array:
-        """U' vectors."""
-        narrow = self.backend.cast(vectors, self.backend.precision_of(self.factor))
-        return self.rotation.T @ self.backend.cast(self.backend.inner(self.factor, narrow))
-
-    def combine(self, coordinates: Array) -> Array:
-        """U coordinates."""
+    def vectors(self, which: np.ndarray) -> Array:
+        """The eigenvectors with those numbers."""
         backend = self.backend
-        narrow = backend.cast(self.rotation @ coordinates, backend.precision_of(self.factor))
-        return backend.cast(backend.matmul(self.factor, narrow))
+        return self._expand(backend.xp.take(self.rotation, backend.upload(which), axis=1))
 
-    def vectors(self, which: Array) -> Array:
-        """The eigenvectors where the mask `which` is true."""
-        return self.combine(self.backend.keep_columns(self.backend.eye(which.shape[0]), which))
+    def precondition(self, vectors: Array, shifts: np.ndarray) -> Array:
+        """|I - sketch / shift|^-1 on each column, with its own shift.
 
-    def multiply(self, vectors: Array, unit: float) -> Array:
-        """sketch @ vectors / unit."""
-        return self.combine(self.coordinates(vectors) * (self.values / unit)[:, None])
+        The columns' lengths must be well within the range of float32.
+        """
+        gaps = np.maximum(abs(1 - self.values[:, None] / shifts), _LEAST_GAP)
+        return self._amplify(self.backend.upload(1 / gaps - 1), vectors)
 
-    def precondition(self, vectors: Array, shifts: Array) -> Array:
-        """|I - sketch / shift|^-1 on each column, with its own shift."""
-        lengths = self.backend.column_norms(vectors)
-        gaps = self.backend.at_least(abs(1 - self.values[:, None] / shifts[None, :]), _LEAST_GAP)
-        coordinates = self.coordinates(vectors * self.backend.reciprocal(lengths))
-        return vectors + self.combine(coordinates * (1 / gaps - 1)) * lengths
+    def root_preconditioner(self, shift: float) -> Callable[[Array], Array]:
+        """The product with |I - sketch / shift|^-1/2."""
+        return self._inverse_root(np.maximum(abs(1 - self.values / shift), _LEAST_GAP))
+
+    def negative_root_preconditioner(self, shift: float) -> Callable[[Array], Array] | None:
+        """The same for the eigenvalues below -shift alone, or None if there are none."""
+        is_negative = self.values < -shift
+        if not is_negative.any():
+            return None
+        return self._inverse_root(np.where(is_negative, 1 - self.values / shift, 1.0))
+
+    def _inverse_root(self, gaps: np.ndarray) -> Callable[[Array], Array]:
+        return partial(self._amplify, self.backend.upload(gaps[:, None] ** -0.5 - 1))
+
+    def _amplify(self, gains: Array, vectors: Array) -> Array:
+        """vectors + U (gains * U' vectors)."""
+        backend = self.backend
+        rounded = backend.cast(vectors, backend.precision_of(self.factor))
+        coordinates = self.rotation.T @ backend.cast(backend.inner(self.factor, rounded))
+        return vectors + self._expand(self.rotation @ (coordinates * gains))
+
+    def _expand(self, weights: Array) -> Array:
+        """factor @ weights, in float64."""
+        backend = self.backend
+        rounded = backend.cast(weights, backend.precision_of(self.factor))
+        return backend.cast(backend.matmul(self.factor, rounded))

@@ -25,27 +25,36 @@ class Spectrum:
     passes: int
     #: Eigenvalues up to this size cannot be told from zero.
     zero_level: float
+    #: Whether a guard or a dense solution has ruled out that a larger eigenvalue is missing.
+    is_leading: bool = True
 
     @property
     def backend(self) -> Backend:
         return backend_of(self.values)
 
     def meets(self, tol: float) -> bool:
+        return self.is_leading and self._has_converged(tol)
+
+    def _has_converged(self, tol: float) -> bool:
         allowed = allowed_residuals(self.backend, self.values, tol, self.floor)
         return bool(self.backend.xp.all(self.residuals <= allowed))
 
     def warn_unless_met(self, tol: float) -> None:
-        if not self.meets(tol):
-            scale = self.backend.at_least(self.backend.xp.abs(self.values), self.zero_level)
-            worst = self.backend.peak(
-                (self.residuals + self.floor) * self.backend.reciprocal(scale)
-            )
-            warn(
-                f"The eigensolver stopped after {self.passes} passes at a relative residual of "
-                f"{worst:.1e}, short of tol={tol:g}. Ask for another number of components, "
-                "or raise tol or memory_limit.",
-                ConvergenceWarning,
-            )
+        if self.meets(tol):
+            return
+        scale = self.backend.at_least(self.backend.xp.abs(self.values), self.zero_level)
+        worst = self.backend.peak((self.residuals + self.floor) * self.backend.reciprocal(scale))
+        shortfall = (
+            "before it could rule out a larger eigenvalue than these"
+            if self._has_converged(tol)
+            else f"short of tol={tol:g}"
+        )
+        warn(
+            f"The eigensolver stopped after {self.passes} passes at a relative residual of "
+            f"{worst:.1e}, {shortfall}. Ask for another number of components, "
+            "or raise tol or memory_limit.",
+            ConvergenceWarning,
+        )
 
     def positive_part(self) -> "Spectrum":
         """Zeros in place of every pair that is negative or cannot be told from zero."""
