@@ -12,6 +12,7 @@ import pytest
 from lowdim.backends import choice
 from lowdim.backends.cuda.plain import GpuBackend
 from lowdim.backends.cuda.runtime import Runtime
+from lowdim.backends.portable import Backend
 
 HOST = array_api_strict.Device("CPU_DEVICE")
 
@@ -50,6 +51,8 @@ def cupy():
     except choice.DeviceError as error:
         pytest.skip(str(error).partition(".")[0])
     import cupy
+
+    choice.cupy_gpu().dense_size = Backend.dense_size  # the tests' matrices are to be iterated on
 
     def get(array):
         assert type(array) is cupy.ndarray
@@ -92,6 +95,9 @@ class PretendRuntime(Runtime):
     def mark(self):
         return SimpleNamespace(synchronize=lambda: None)
 
+    def layout(self, array):
+        return 0, array._array.strides
+
     def upload(self, array, dtype, again):
         self.uploads.append(array.size * dtype.itemsize)
         return array_api_strict.asarray(np.array(array, dtype), device=self.device)
@@ -102,6 +108,7 @@ class PretendGpu(GpuBackend):
 
     tile_edge = 600
     block_bytes = 2**23
+    dense_size = 200
     direct_features = 4
 
     def fused_edge(self, features, dtype):

@@ -17,6 +17,9 @@ from sklearn.base import clone
 import lowdim
 from lowdim import PCA, ClassicalMDS, KernelPCA, KMeans, SelfOrganizingMap, Standardizer
 from lowdim.backends.cuda.backend import CudaBackend
+from lowdim.backends.cuda.checked import LAUNCH_WORK
+from lowdim.backends.cuda.variants import Variant
+from lowdim.backends.formulas import Distance
 from lowdim.cli.main import main
 
 pytestmark = pytest.mark.host_only
@@ -185,10 +188,11 @@ class CannotCompile(libraries.PretendRuntime):
 
 class ComputesNothing(libraries.PretendRuntime):
     def compile(self, variant):
-        return variant
+        def launch(grid, block, *arguments):
+            arrays = [value for value in arguments if hasattr(value, "device")]
+            arrays[-1][...] = 0
 
-    def launch(self, kernel, grid, block, *arguments):
-        arguments[-1 if kernel.kernel == "tile_product" else 3][...] = 0.0
+        return launch
 
 
 @pytest.mark.parametrize(
@@ -202,6 +206,52 @@ def test_a_bad_kernel_warns_once_and_its_twin_runs(monkeypatch, X, runtime, reas
     assert len(caught) == 1 < len(gpu.failures)
     expected = oracles.eigenvalues(centre(oracles.kernel(X)), 2)
     assert_close(library.get(model.eigenvalues_), expected, 1e-8)
+
+
+def test_a_failed_product_kernel_gives_way_to_tiles(monkeypatch, X):
+    gpu = CudaBackend(CannotCompile())
+    monkeypatch.setattr(gpu, "_makes_distances", lambda dtype: True)
+    edge = gpu.fused_edge(3, "float32")
+    assert edge // gpu.piece_edge(edge) == 16
+    with pytest.warns(RuntimeWarning, match="no compiler"):
+        assert not gpu.works(Variant("distance_product", "float32", "exp", False, 4, 8))
+    assert gpu.fused_edge(3, "float32") == 0
+
+
+class Recorded(CudaBackend):
+    """Notes the arguments of its launches, and runs none."""
+
+    def __init__(self):
+        super().__init__(libraries.PretendRuntime())
+        self.launches = []
+        self.runtime.compile = lambda variant: lambda *arguments: self.launches.append(arguments)
+
+    def _check(self, variant):
+        pass
+
+
+def test_many_vectors_go_in_several_launches(monkeypatch):
+    gpu = Recorded()
+    rows, vectors = gpu.zeros((3, 100)), gpu.zeros((100, 70))
+    monkeypatch.setitem(LAUNCH_WORK, "float64", 2 * 100**2 * 24)
+    with np.errstate(all="ignore"):
+        gpu.add_distance_product(rows, rows, Distance(False, 1.0), vectors, gpu.zeros((100, 70)))
+    assert [launch[4].shape[1] for launch in gpu.launches] == [32, 32, 6]
+
+
+def test_a_launch_refuses_arrays_of_another_dtype():
+    gpu = Recorded()
+    tile, terms = gpu.zeros((2, 2), "float32"), gpu.zeros(2)
+    with pytest.raises(TypeError, match=r"takes float32\[:, :\], not .*float64"):
+        gpu.exp_tile(tile, 1.0, terms, terms, 0.0)
+    assert not gpu.launches
+
+
+def test_only_an_indefinite_matrix_has_no_cholesky_factor(gpu, monkeypatch):
+    assert gpu.cholesky(-gpu.eye(2)) is None
+    monkeypatch.setattr(gpu, "lapack", lambda *_: no_driver())
+    with pytest.raises(RuntimeError, match="InsufficientDriver"):
+        gpu.cholesky(gpu.eye(2))
 
 
 def no_driver():
@@ -251,6 +301,7 @@ def test_info(capsys, monkeypatch):
     monkeypatch.setattr("lowdim.cli.info.cupy_gpu", lambda index: CudaBackend(CannotCompile()))
     assert main(["info"]) == 0
     assert "distance_product: portable twin (ImportError: no compiler)" in capsys.readouterr().out
+    assert main(["info", "--require-gpu"]) == 1
 
 
 def test_tensors_of_any_kind(rng):

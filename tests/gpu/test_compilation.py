@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from lowdim.backends.cuda.runtime import ROW_STACK
-from lowdim.backends.cuda.variants import all_variants
+from lowdim.backends.cuda.launcher import ROW_STACK
+from lowdim.backends.cuda.variants import BY_COLUMN, all_variants
 
 pytest.importorskip("numba_cuda", reason="`nox -s cuda` runs these")
 pytestmark = [
@@ -35,14 +35,20 @@ def assembler_report(ptx):
 def test_it_stays_in_registers_and_in_its_precision(variant):
     from numba import cuda
 
-    from lowdim.backends.cuda.kernels import specialise
+    from lowdim.backends.cuda.specialise import specialise
 
     function, signature, fastmath = specialise(variant)
     with ROW_STACK:
         ptx, _ = cuda.compile_ptx(function, signature, cc=(9, 0), fastmath=fastmath)
     report = assembler_report(ptx)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
-    assert (".f64" in ptx) == (variant.dtype == "float64")
+    if variant.dtype == "float32" and variant.kernel not in ("column_sums", "group_sums"):
+        # A shift of the rows is in float64, and costs less than reading them. No product is.
+        is_shifted = variant.kernel == "shifted_scatter" or variant.finish in ("scores", *BY_COLUMN)
+        assert (".f64" in ptx) == is_shifted
+        assert not re.search(r"(fma|mul)\S*\.f64", ptx) or variant.finish in BY_COLUMN
+    if variant.kernel in ("distance_product", "compare_rows", "shifted_scatter"):
+        assert re.search(r"ld\.shared\.v[24]", ptx)
     assert "tanh.approx" not in ptx
     if variant.finish == "exp" and variant.dtype == "float32":
         assert "ex2.approx.ftz.f32" in ptx

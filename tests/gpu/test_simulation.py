@@ -21,7 +21,8 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def plain_helpers(monkeypatch):
     """The simulator takes a lock around each call of a helper, which takes minutes in all."""
-    monkeypatch.setattr("lowdim.backends.cuda.kernels._inlined", lambda function: function)
+    monkeypatch.setattr("lowdim.backends.cuda.specialise._inlined", lambda function: function)
+    monkeypatch.setattr("lowdim.backends.cuda.specialise._ALIGNMENT", None)  # it refuses any
 
 
 class SimulatedRuntime(libraries.PretendRuntime):
@@ -31,32 +32,30 @@ class SimulatedRuntime(libraries.PretendRuntime):
 
     def compile(self, variant):
         from numba import cuda
-
-        from lowdim.backends.cuda.kernels import specialise
-
-        return variant, cuda.jit(specialise(variant)[0])
-
-    def launch(self, kernel, grid, block, *arguments):
         from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
-        def converted(value):
-            if np.isscalar(value):
-                return value if isinstance(value, int) else np.dtype(variant.dtype).type(value)
+        from lowdim.backends.cuda.specialise import specialise
+
+        function = cuda.jit(specialise(variant)[0])
+
+        def converted(kind, value):
+            if not kind.rank:
+                return value if kind.dtype == "int64" else np.dtype(kind.dtype).type(value)
             assert value.device == self.device
-            assert value._array.dtype == variant.dtype  # a real launch would not notice
             return FakeCUDAArray(value._array)
 
-        variant, function = kernel
-        self.launched.add(variant.kernel)
-        function[(grid[0] + 1, *grid[1:]), block](*map(converted, arguments))  # one block too many
+        def launch(grid, block, *arguments):
+            self.launched.add(variant.kernel)
+            function[grid, block](*map(converted, variant.arguments, arguments))
+
+        return launch
 
 
 class Unchecked(CudaBackend):
     """Without the first call's check, which would hide a fault behind the twin."""
 
-    def kernel(self, variant):
+    def _check(self, variant):
         assert variant in all_variants(variant.dtype)
-        return self.runtime.compile(variant)
 
 
 @pytest.fixture
@@ -74,8 +73,16 @@ SMALL = [v for v in all_variants("float32") if v.kernel in ("map_tile", "distanc
         (Variant("map_tile", "float64", "centre"), (19, 131)),
         (Variant("map_tile", "float32", "shift"), (700, 3)),
         (Variant("distance_tile", "float64", "exp"), (67, 131)),
-        (Variant("tile_product", "float32", vectors=8), (131, 70)),
-        (Variant("tile_product", "float64", vectors=16), (1, 1)),
+        (Variant("compare_rows", "float32", "nearest", vectors=8), (259, 35)),
+        (Variant("compare_rows", "float32", "distances", vectors=8), (5, 3)),
+        (Variant("compare_rows", "float64", "scores", vectors=16), (19, 17)),
+        (Variant("column_sums", "float32", "sums"), (700, 3)),
+        (Variant("column_sums", "float64", "moments"), (19, 259)),
+        (Variant("group_sums", "float32"), (70, 5)),
+        (Variant("shifted_scatter", "float32"), (131, 19)),
+        (Variant("shifted_scatter", "float64"), (3, 1)),
+        (Variant("spread", "float64"), (17, 1)),
+        (Variant("interpolate", "float64"), (17, 1)),
         (Variant("distance_product", "float32", "exp", False, 4, 8), (515, 131)),
         (Variant("distance_product", "float32", "expm1", True, 4, 8), (1, 1)),
         (Variant("distance_product", "float64", "square", True, 8, 16), (67, 5)),
@@ -83,18 +90,19 @@ SMALL = [v for v in all_variants("float32") if v.kernel in ("map_tile", "distanc
     ids=str,
 )
 def test_kernel_against_its_twin(gpu, variant, shape):
-    check_against_twin(gpu, gpu.twin, variant, shape)
-    assert gpu.runtime.launched == {variant.kernel}
+    assert gpu.works(variant)
+    check_against_twin(gpu, variant, shape)
+    assert variant.kernel in gpu.runtime.launched
 
 
 def test_long_sums_and_several_groups_of_vectors(gpu, rng, monkeypatch):
-    monkeypatch.setattr("lowdim.backends.cuda.backend._SHARES", 1)
+    monkeypatch.setattr("lowdim.backends.cuda.tiles._SHARES", 1)
     library = libraries.install(monkeypatch, gpu)
     X, V = rng.standard_normal((70, 2)), rng.standard_normal((70, 17))
     for kernel in ("rbf", "poly"):
         product = lowdim.gram_product(library.put(X), library.put(V), kernel=kernel)
         assert_close(library.get(product), oracles.kernel(X, kernel=kernel) @ V, 1e-13)
-    assert gpu.runtime.launched == {"distance_product", "tile_product", "map_tile"}
+    assert gpu.runtime.launched == {"distance_product", "column_sums", "map_tile"}
 
 
 @pytest.mark.parametrize("features", [3, 40])

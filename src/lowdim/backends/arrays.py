@@ -184,6 +184,9 @@ class Arrays:
         """All work on this back end's arrays happens inside."""
         return nullcontext()
 
+    def wait(self) -> None:
+        """Until this thread's queued work is done, so that other threads can read its results."""
+
     def thread_count(self) -> int:
         return 1
 
@@ -228,8 +231,8 @@ class Arrays:
         """The lower factor, or None if the matrix is not positive definite."""
         try:
             root = self.lapack("cholesky", matrix)
-        except (ValueError, RuntimeError) as error:  # each library's LinAlgError is one of these
-            if self.is_out_of_memory(error):
+        except (ValueError, RuntimeError) as error:
+            if not type(error).__name__.endswith("LinAlgError"):  # each library has its own
                 raise
             return None
         return root if self.all_finite(root) else None

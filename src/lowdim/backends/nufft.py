@@ -83,12 +83,17 @@ def series(values: Array, shape: tuple[int, ...]) -> Array:
     return values
 
 
+def on_grid(coefficients: Array) -> Array:
+    """The values of a Fourier series on the regular grid that has a point for each mode."""
+    return scipy.fft.ifftn(coefficients, norm="forward", workers=1)
+
+
 def evaluate(angles: Array, coefficients: Array, error: float) -> Array:
     """Each of a stack of Fourier series at the points: series by points."""
     count, shape = angles.shape[1], coefficients.shape[1:]
     is_few = count <= _FEW_POINTS and count * sum(shape) <= 20 * math.prod(shape) + 20_000
     if is_few or not is_available():
-        return _sum_directly(angles, coefficients)
+        return sum_directly(angles, coefficients)
     out = np.empty((len(coefficients), count), complex)
     plan = _plan(2, angles, shape, error)
     for row, modes in zip(out, coefficients, strict=True):
@@ -96,7 +101,7 @@ def evaluate(angles: Array, coefficients: Array, error: float) -> Array:
     return out
 
 
-def _sum_directly(angles: Array, coefficients: Array) -> Array:
+def sum_directly(angles: Array, coefficients: Array) -> Array:
     """`evaluate`, an axis at a time, on as many points as the room of a finer grid can take."""
     count, shape = angles.shape[1], coefficients.shape[1:]
     out = np.empty((len(coefficients), count), complex)

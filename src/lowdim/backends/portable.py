@@ -1,12 +1,23 @@
 """The hot kernels for any array API library. They are the oracles of their faster twins."""
 
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
 import numpy as np
 
+from lowdim.backends import nufft
 from lowdim.backends.arrays import Arrays
 from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import Array, Precision
+from lowdim.backends.selections import spans
+
+#: Given angles, it yields spans of the points, each with the series' values there: points by the
+#: real and the imaginary part of each series.
+Evaluator: TypeAlias = Callable[[Array], Iterator[tuple[slice, Array]]]
 
 _EDGE = 1024
+# Points whose values stay in the cache between being transposed and being used.
+_CACHED_POINTS = 2**14
 
 
 class Backend(Arrays):
@@ -18,6 +29,8 @@ class Backend(Arrays):
     tile_copies = 5
     #: Rounding error of a product with a tile, in units of the entries' own.
     product_error = 2
+    #: Rows up to which a dense eigensolver is faster than an iterative one.
+    dense_size = 200
 
     @property
     def direct_features(self) -> int:
@@ -44,10 +57,13 @@ class Backend(Arrays):
         elif distance.squared:
             self.square_tile(out, out)
 
+    def piece_edge(self, size: int) -> int:
+        """Of the pieces in which a side of a fused tile is made, where no kernel fuses it."""
+        return _EDGE
+
     def _pieces(self, left: Array, right: Array) -> list[tuple[slice, slice]]:
         down, across = (
-            [slice(start, min(start + _EDGE, size)) for start in range(0, size, _EDGE)]
-            for size in (left.shape[1], right.shape[1])
+            spans(size, self.piece_edge(size)) for size in (left.shape[1], right.shape[1])
         )
         return [(rows, columns) for rows in down for columns in across]
 
@@ -75,7 +91,7 @@ class Backend(Arrays):
             down, across = left[:, rows], right[:, columns]
             piece = self.empty((down.shape[1], across.shape[1]), self.precision_of(total))
             self.distance_tile(down, across, distance, piece)
-            self.accumulate(sums[rows, :], piece @ vectors[columns, :])
+            self.accumulate(sums[rows, :], self.scatter(piece.T, vectors[columns, :]))
         total += self.narrow(sums, self.precision_of(total))
 
     def inner_tile(self, left: Array, right: Array, out: Array) -> None:
@@ -213,7 +229,7 @@ class Backend(Arrays):
     def shifted_product(self, block: Array, origin: Array, vectors: Array, out: Array) -> Array:
         """(block - origin) @ vectors, in the vectors' precision. Returns its `finiteness`."""
         with np.errstate(all="ignore"):
-            product = self.shift(block, origin, self.precision_of(vectors)) @ vectors
+            product = self.matmul(self.shift(block, origin, self.precision_of(vectors)), vectors)
         out[...] = self.narrow(product, self.precision_of(out))
         return self.finiteness(out)
 
@@ -232,6 +248,10 @@ class Backend(Arrays):
             return weight, origin, offset, self.column_sums(share * (gaps - offset) ** 2)
 
     # Kernels on groups of rows
+
+    def group_bytes(self, count: int) -> int:
+        """Bytes for each dense row in `nearest` or `group_sums`, with `count` centres."""
+        return 32 * count if self.is_asynchronous else 0
 
     def squared_distances(self, block: Array, centres: Array, transposed: bool = False) -> Array:
         """Rows by centres, or the transpose."""
@@ -264,3 +284,27 @@ class Backend(Arrays):
     def shift_groups(self, block: Array, labels: Array, origins: Array, dtype: Precision) -> Array:
         """Each row less its group's origin, in float64 and rounded once to `dtype`."""
         return self.narrow(self.cast(block) - self.take_rows(origins, labels), dtype)
+
+    # Non-uniform Fourier sums. Angles are axes by points.
+
+    def has_fourier_sums(self, error: float) -> bool:
+        """Whether it has kernels of its own for these, to that error. Else they run on the host."""
+        return False
+
+    def density(self, angles: Array, shape: tuple[int, ...], error: float) -> Array:
+        """Weights on a regular grid that sum each of its Fourier modes as the points do."""
+        return self.upload(nufft.density(self.to_host(angles), shape, error))
+
+    def evaluator_bytes(self, count: int, shape: tuple[int, ...]) -> int:
+        """What the `evaluator` of `count` series holds."""
+        return 0
+
+    def evaluator(self, series: Array, error: float) -> Evaluator:
+        """For a stack of Fourier series, whose coefficients are on the host."""
+
+        def evaluate(angles: Array) -> Iterator[tuple[slice, Array]]:
+            values = nufft.evaluate(self.to_host(angles), series, error)
+            for part in spans(values.shape[1], _CACHED_POINTS):
+                yield part, self.upload(np.ascontiguousarray(values[:, part].T).view(np.float64))
+
+        return evaluate

@@ -1,4 +1,4 @@
-"""Class labels of any type. They stay on the host, and are read in slices."""
+"""Class labels of any type. They are read in slices on the host, but for integers on a GPU."""
 
 import sys
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import column_or_1d
 
-from lowdim.backends import CPU, Array, move
+from lowdim.backends import CPU, Array, backend_of, move
 from lowdim.backends.caller import warn
 from lowdim.blocks.job import Job, spans
 from lowdim.blocks.per_row import as_array, shape_of, sliceable, sliced
@@ -58,6 +58,9 @@ class Labels:
     def encoded(self, job: Job) -> tuple[Job, "Codes"]:
         """The job that is left, and the classes. Labels that are too many to hold take a pass."""
         first, *others = self.slices(job)
+        if not others and self._are_integers_on_the_device(job):
+            job = job.reserve(_CODE_BYTES * self.count, "Numbering the labels")
+            return job, self._encoded_in_place()
         classes, codes = encode(self.block(first), self.skipped)
         if not others:
             job = job.reserve(_CODE_BYTES * self.count, "Numbering the labels")
@@ -72,6 +75,18 @@ class Labels:
             )
         return job, Codes(self, self._typed(classes), None)
 
+    def _are_integers_on_the_device(self, job: Job) -> bool:
+        backend = job.backend
+        is_there = backend.is_asynchronous and backend_of(self.values) == backend
+        return is_there and backend.xp.isdtype(self.values.dtype, "signed integer")
+
+    def _encoded_in_place(self) -> "Codes":
+        backend = backend_of(self.values)
+        values = backend.copy(backend.xp.reshape(self.values, (-1,)))  # PyTorch warns of strides
+        classes = backend.xp.sort(backend.xp.unique_values(values))
+        codes = backend.cast(backend.xp.searchsorted(classes, values), "int32")
+        return Codes(self, backend.to_host(classes), codes)
+
     def _typed(self, classes: Array) -> Array:
         """Those of a list have the type that NumPy gives a list."""
         return np.array(classes.tolist()) if isinstance(self.values, list | tuple) else classes
@@ -84,7 +99,7 @@ class Codes:
     labels: Labels
     #: Sorted.
     classes: Array
-    #: None if each block's are worked out anew.
+    #: On the host, or on the labels' GPU. None if each block's are worked out anew.
     held: Array | None
 
     @property

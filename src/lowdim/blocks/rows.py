@@ -59,6 +59,7 @@ class Rows:
         home = self.home
         if backend == home:
             return replace(self, away=None, moved=None)
+        home.wait()  # other threads may read the blocks, on streams of their own
         is_free = backend is CPU and shares_host_memory(home) and self.data.element_size() != 2
         return replace(self, away=backend, moved=move(self.data, CPU) if is_free else None)
 

@@ -233,5 +233,8 @@ def parser() -> argparse.ArgumentParser:
         default=Path("lowdim-demo.png"),
         help="default: lowdim-demo.png",
     )
-    command("info", "show versions, threads, devices, and the kernels in use")
+    info = command("info", "show versions, threads, devices, and the kernels in use")
+    info.add_argument(
+        "--require-gpu", action="store_true", help="fail unless a GPU runs all CUDA kernels"
+    )
     return root

@@ -34,20 +34,24 @@ def run(flags: Namespace) -> None:
         count = gpu_count()
     except DeviceError as error:
         print(f"cuda: {error}")
-        return
-    for index in range(count):
-        _describe(cupy_gpu(index))
+        count = 0
+    are_whole = [_describe(cupy_gpu(index)) for index in range(count)]
+    if flags.require_gpu and not any(are_whole):
+        raise DeviceError("No GPU runs all CUDA kernels. The lines above give the cause.")
 
 
-def _describe(gpu: GpuBackend) -> None:
+def _describe(gpu: GpuBackend) -> bool:
+    """Whether all of its kernels work."""
     print(f"cuda:{gpu.runtime.index}: {gpu.runtime.name()}, {format_size(gpu.free_memory())} free")
     if not isinstance(gpu, CudaBackend):
         print("  portable kernels")
-        return
-    one_of_each = {variant.kernel: variant for variant in reversed(all_variants("float32"))}
+        return False
+    variants = all_variants("float32") + all_variants("float64")
+    one_of_each = {variant.kernel: variant for variant in reversed(variants)}
     for name, variant in one_of_each.items():
         with gpu.activate(), warnings.catch_warnings(action="ignore"):
-            works = gpu.kernel(variant) is not None
+            works = gpu.works(variant)
         print(
             f"  {name}: " + ("Numba CUDA" if works else f"portable twin ({gpu.failures[variant]})")
         )
+    return not gpu.failures

@@ -11,6 +11,8 @@ from lowdim.gram.request import Request
 
 # Of one core, in a matrix product of float32.
 _OPERATIONS_PER_SECOND = 8e10
+# Between a device and the host's pageable memory.
+_COPY_BYTES_PER_SECOND = 3e9
 #: Below this many rows, a pass costs too little beside the steps that a sketch adds to it.
 SKETCH_SIZE = 3000
 # A kernel this cheap is remade about as fast as memory is read, so a large store does not pay.
@@ -67,7 +69,11 @@ def fourier_seconds(request: Request, plan: FourierPlan, mean: float) -> float:
     footprint = (2 - math.log10(plan.scores_error + 1e-16)) ** len(grid)
     per_row = 1500 + transforms * (1500 + 18 * footprint) + 64 * (30 + 2 * count)
     per_point = 9000 + 4500 * count
-    seconds = (request.rows.count * per_row + points * per_point) / _rate(CPU)
+    is_on_device = backend.has_fourier_sums(min(plan.moments_error, plan.scores_error))
+    seconds = request.rows.count * per_row / _rate(backend if is_on_device else CPU)
+    seconds += points * per_point / _rate(CPU)
+    if backend is not CPU and not is_on_device:  # the rows come down thrice, and the scores go up
+        seconds += request.rows.count * 8 * (3 * len(grid) + count) / _COPY_BYTES_PER_SECOND
     passes, width = _plain_passes(request, mean), count + 3
     per_product = sum(
         2.5 * features if size <= LARGEST_TABLE else 300

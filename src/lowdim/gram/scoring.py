@@ -19,7 +19,7 @@ Measure: TypeAlias = Callable[[Job, Rows, Array], Array]
 #: Returns the new projector, and the matrix and the shift that turn the old scores into its own.
 Amend: TypeAlias = Callable[[Array], tuple[Projector, Array, Array] | None]
 
-_BATCH_ROWS = 2**21  # for each thread
+_BATCH_ROWS = 2**21  # for each core of a CPU
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,8 @@ class Tally:
 def batches(job: Job, rows: Rows, width: int) -> tuple[Job, list[slice]]:
     """What is left of the job beside one batch of `width` results a row."""
     size = 32 * max(width, 1)
-    found = spans(
-        rows.count, min(_BATCH_ROWS * job.backend.thread_count(), job.budget // (4 * size))
-    )
+    cores = job.backend.thread_count() * job.backend.speed
+    found = spans(rows.count, min(_BATCH_ROWS * cores, job.budget // (4 * size)))
     return job.reserve(size * length(found[0]), "A batch of scores", "lower n_components"), found
 
 
@@ -101,7 +100,7 @@ def scored(
         with home.activate():
             if amendment:
                 matrix, shift = (move(part, home) for part in amendment[1:])
-                for span in spans(rows.count, 2**14):
+                for span in spans(rows.count, home.block_bytes // (32 * width + 256)):
                     out[span, :] = home.cast(home.cast(out[span, :]) @ matrix + shift, rows.dtype)
             for column in np.flatnonzero(move(flips, CPU) < 0).tolist():
                 out[:, column] *= -1

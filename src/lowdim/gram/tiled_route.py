@@ -24,8 +24,6 @@ from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum
 if TYPE_CHECKING:
     from lowdim.blocks.cluster.crew import Crew
 
-_DENSE_SIZE = 200
-
 
 @dataclass(frozen=True)
 class KernelProjector:
@@ -96,8 +94,9 @@ class _TiledRoute(Request):
         may_hold = self.method != "streamed" and 1.4 * dense_memory(size) <= self.job.budget
         if count is None or 3 * count > size:
             return self._dense()
-        crowded = not self.kernel.is_given and size < 8 * count + _DENSE_SIZE
-        if may_hold and (size <= _DENSE_SIZE or crowded):
+        dense_size = self.job.backend.dense_size
+        crowded = not self.kernel.is_given and size < 8 * count + dense_size
+        if may_hold and (size <= dense_size or crowded):
             return self._dense()
         # Where iterating would cost more than the dense solution, as in a tight cluster, take that.
         passes = min(MOST_PASSES, 40 + 2 * size // (count + 8)) if may_hold else MOST_PASSES

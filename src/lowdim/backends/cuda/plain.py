@@ -13,15 +13,18 @@ from lowdim.backends.portable import Backend
 from lowdim.backends.precision import Array
 
 # Terms that one float32 matrix product may add up.
-_RUN = 2048
-# cuSOLVER's eigh fails near 25,000 rows, and its other routines count in 32 bits.
-_MOST_SOLVER_ENTRIES = 20_000**2
+_RUN = 512
+# cuSOLVER's SVD is reported to be wrong from 19,000 rows, and its eigh fails near 25,000.
+_MOST_SOLVER_ENTRIES = 16_384**2
+# Along each side of a fused tile whose kernel has failed: few launches, and little memory.
+_FALLBACK_PIECES = 16
 
 
 class GpuBackend(Backend):
     tile_edge = 8192
-    block_bytes = 2**30
+    block_bytes = 2**32
     speed = 100
+    dense_size = 1536
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime.xp, runtime.device)
@@ -37,6 +40,10 @@ class GpuBackend(Backend):
         """Each library has its own class, and cuBLAS, cuSOLVER and the driver only a text."""
         text = f"{type(error).__name__} {error}".lower().replace("_", "").replace(" ", "")
         return any(sign in text for sign in ("outofmemory", "allocfailed"))
+
+    def wait(self) -> None:
+        with self.activate():
+            self.runtime.mark().synchronize()
 
     def upload(self, array: Array, *, again: bool = False) -> Array:
         return self.runtime.upload(array, transferable(array.dtype), again)
@@ -62,23 +69,57 @@ class GpuBackend(Backend):
         result = NumpyBackend().lapack(name, *map(self.to_host, arrays), **options)
         return tuple(map(self.upload, result)) if isinstance(result, tuple) else self.upload(result)
 
+    def piece_edge(self, size: int) -> int:
+        return max(super().piece_edge(size), -(-size // _FALLBACK_PIECES))
+
+    # Matrix products, which read views in place
+
+    def matmul(self, tall: Array, small: Array) -> Array:
+        if tall.ndim != small.ndim or tall.ndim < 2 or tall.dtype != small.dtype:
+            return tall @ small
+        out = self.empty((*tall.shape[:-1], small.shape[-1]), self.precision_of(tall))
+        self.runtime.multiply(tall, small, out)
+        return out
+
+    def inner_tile(self, left: Array, right: Array, out: Array) -> None:
+        if left.dtype == right.dtype == out.dtype:
+            self.runtime.multiply(left, right.T, out)
+        else:
+            super().inner_tile(left, right, out)
+
     def _runs(self, block: Array, length: int) -> tuple[Array, Array]:
         """The rows as a stack of runs, and those that are left over."""
         whole = block.shape[0] // length * length
         stack = self.xp.reshape(block[:whole, :], (whole // length, length, block.shape[1]))
         return stack, block[whole:, :] if whole < block.shape[0] else block[:0, :]
 
+    def sum_parts(self, parts: Array) -> Array:
+        """The sum of a stack of partial results, in float64."""
+        return self.xp.sum(parts, axis=0, dtype=self.xp.float64)
+
     def scatter(self, block: Array, other: Array | None = None) -> Array:
         other = block if other is None else other
+        # The runs' products then take a quarter of the larger operand's memory at most.
         length = max(_RUN, 4 * min(block.shape[1], other.shape[1]))
         if self.precision_of(block) == "float64" or block.shape[0] < 2 * length:
-            return block.T @ other
-        (left, left_rest), (right, right_rest) = (self._runs(x, length) for x in (block, other))
-        total = self.xp.sum(left.mT @ right, axis=0, dtype=self.xp.float64)
-        return self.accumulate(total, left_rest.T @ right_rest)
+            return self.matmul(block.T, other)
+        left, left_rest = self._runs(block, length)
+        right, right_rest = self._runs(other, length)
+        runs = left.shape[0]
+        has_rest = left_rest.shape[0] > 0
+        parts = self.empty((runs + has_rest, block.shape[1], other.shape[1]), "float32")
+        self.runtime.multiply(left.mT, right, parts[:runs, ...])
+        if has_rest:
+            self.runtime.multiply(left_rest.T, right_rest, parts[runs, ...])
+        return self.sum_parts(parts)
 
     def inner(self, left: Array, right: Array) -> Array:
+        if left.ndim != 2 or right.ndim != 2:
+            return super().inner(left, right)
         return self.cast(self.scatter(left, right), self.precision_of(left))
+
+    def add_product(self, tile: Array, vectors: Array, total: Array) -> None:
+        total += self.narrow(self.scatter(tile.T, vectors), self.precision_of(total))
 
     def shifted_sums(self, block: Array, origin: Array) -> Array:
         """Sums of float32 values are exact enough in float64 without the shift, and its copy."""

@@ -1,40 +1,20 @@
 """The calls that only a real GPU answers: devices, streams, memory, compiling and launching."""
 
-import math
-import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from lowdim.backends.cuda import cublas
+from lowdim.backends.cuda.launcher import Launcher
 from lowdim.backends.cuda.uploader import Uploader
 from lowdim.backends.cuda.variants import Variant
-from lowdim.backends.kernel_cache import compile_cached, source_digest
 from lowdim.backends.precision import Array
 from lowdim.backends.setting import Setting
-
-# Numba warns of smaller grids. The blocks that fill one up have nothing to do.
-_SMALLEST_GRID = 128
-_SOURCES = source_digest("cuda")
-
-
-def _set_row_stack(function: Any) -> None:
-    if function is None:
-        del vars(np)["row_stack"]
-    else:
-        vars(np)["row_stack"] = function
-
-
-#: numba-cuda 0.30 looks for this alias when it first compiles, and NumPy 2.5 has dropped it.
-ROW_STACK = Setting(
-    lambda: vars(np).get("row_stack"),
-    _set_row_stack,
-    vars(np).get("row_stack", lambda arrays: np.vstack(arrays)),
-)
 
 
 class Runtime(ABC):
@@ -69,32 +49,17 @@ class Runtime(ABC):
     @abstractmethod
     def upload(self, array: Array, dtype: np.dtype[Any], again: bool) -> Array: ...
 
-    def compile(self, variant: Variant) -> Any:
-        from numba import cuda
+    @abstractmethod
+    def layout(self, array: Array) -> tuple[int, tuple[int, ...]]:
+        """An array's address, and its strides in bytes."""
 
-        from lowdim.backends.cuda.kernels import specialise
+    def multiply(self, left: Array, right: Array, out: Array) -> None:
+        """out = left @ right, for matrices or equally long stacks of them."""
+        out[...] = left @ right
 
-        function, signature, fastmath = specialise(variant)
-        # Without numba-cuda, Numba's own CUDA target compiles.
-        packages = [sys.modules.get(name) for name in ("numba", "numba_cuda")]
-        compiler = [package.__version__ for package in packages if package]
-        target = (cuda.runtime.get_version(), cuda.get_current_device().compute_capability)
-        key = (_SOURCES, compiler, target, variant)
-        with ROW_STACK:
-            return compile_cached(cuda.jit, function, signature, key, fastmath=fastmath, lto=False)
-
-    def launch(
-        self, kernel: Any, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any
-    ) -> None:
-        from numba import cuda
-
-        grid = (max(grid[0], -(-_SMALLEST_GRID // math.prod(grid[1:]))), *grid[1:])
-        # The arrays were made on the same stream, so there is nothing to wait for.
-        views = [
-            value if np.isscalar(value) else cuda.as_cuda_array(value, sync=False)
-            for value in arguments
-        ]
-        kernel[grid, block, cuda.external_stream(self.stream())](*views)
+    def compile(self, variant: Variant) -> Callable[..., None]:
+        """The kernel, as a function of its grid, its block and its arguments."""
+        return Launcher(variant, self.layout, self.stream)
 
 
 # By library: TensorFloat-32 keeps 10 bits, and users turn it on for their networks.
@@ -149,6 +114,13 @@ class CupyRuntime(Runtime):
         with self.activate():
             return self._local.uploader.upload(array, dtype, again)
 
+    def layout(self, array: Array) -> tuple[int, tuple[int, ...]]:
+        return array.data.ptr, array.strides
+
+    def multiply(self, left: Array, right: Array, out: Array) -> None:
+        if not cublas.multiply(self._cupy, left, right, out):
+            super().multiply(left, right, out)
+
 
 class TorchRuntime(Runtime):
     def __init__(self, index: int) -> None:
@@ -186,3 +158,9 @@ class TorchRuntime(Runtime):
 
     def upload(self, array: Array, dtype: np.dtype[Any], again: bool) -> Array:
         return self._torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(self.device)
+
+    def layout(self, array: Array) -> tuple[int, tuple[int, ...]]:
+        return array.data_ptr(), tuple(step * array.itemsize for step in array.stride())
+
+    def multiply(self, left: Array, right: Array, out: Array) -> None:
+        self._torch.matmul(left, right, out=out)

@@ -8,10 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from lowdim.backends import threads
 from lowdim.backends.precision import Array
+from lowdim.backends.selections import spans
 
 _PIECE_BYTES = 2**24
 _PIECES_IN_FLIGHT = 4
+# One thread copies far more slowly than the bus takes it. More than these only wait for each other.
+_COPYING_THREADS = 8
+
+
+def _copy(source: Array, target: Array) -> None:
+    def copy_part(rows: slice) -> None:
+        target[rows] = source[rows]
+
+    count = min(threads.thread_count(), _COPYING_THREADS)
+    threads.map_in_order(copy_part, spans(len(source), -(-len(source) // count)), id, count)
 
 
 class Uploader:
@@ -37,7 +49,8 @@ class Uploader:
         out = memory[:size].view(dtype).reshape(array.shape)
         self._stream.wait_event(vacated)
         try:
-            self._send(array, out)
+            with threads.pool():
+                self._send(array, out)
         finally:
             cupy.cuda.get_current_stream().wait_event(self._stream.record())
         return out
@@ -54,7 +67,7 @@ class Uploader:
                 continue
             piece, buffer = out[start : start + rows], self._idle_buffer()
             staged = buffer[: piece.nbytes].view(out.dtype).reshape(piece.shape)
-            staged[...] = array[start : start + rows]
+            _copy(array[start : start + rows], staged)
             piece.set(staged, stream=self._stream)
             self._pinned.append((buffer, self._stream.record()))
 

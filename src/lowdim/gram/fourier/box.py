@@ -7,11 +7,12 @@ small group beyond such a gap are strays, which are cheaper to treat exactly.
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
 
-from lowdim.backends import Array
+from lowdim.backends import Array, backend_of, move
 from lowdim.gram.fourier.occupancy import Occupancy, Stretches
 
 _MOST_STRAYS = 1000
@@ -44,12 +45,17 @@ class Axis:
 
     def locate(self, values: Array, reach: float) -> tuple[Array, Array]:
         """The angle of each value, and whether it is within reach of a stretch."""
-        which: Array = 0
+        backend = backend_of(values)
+        stretches = (self.starts, self.stops - self.starts, self.places)
         if len(self.starts) > 1:
-            which = np.searchsorted(self.stops[:-1] / 2 + self.starts[1:] / 2, values)
-        along = values - self.starts[which]
-        is_near = (along >= -reach) & (along <= self.stops[which] - self.starts[which] + reach)
-        along += self.places[which]
+            middles = move(self.stops[:-1] / 2 + self.starts[1:] / 2, backend)
+            which = backend.xp.searchsorted(middles, values)
+            start, extent, place = (backend.take_rows(move(x, backend), which) for x in stretches)
+        else:
+            start, extent, place = (float(x[0]) for x in stretches)
+        along = values - start
+        is_near = (along >= -reach) & (along <= extent + reach)
+        along += place
         along *= self.step
         return along, is_near
 
@@ -101,18 +107,22 @@ class Box:
         scale = axis.step / math.sqrt(4 * math.pi * self.gamma)
         return scale * np.exp(-((modes * axis.step) ** 2) / (4 * self.gamma))
 
-    def locate(self, coordinates: Array) -> tuple[Array, Array, Array | float]:
-        """Which rows are within reach; for those, their angles, and the flat axes' factor."""
+    def locate(self, coordinates: Array) -> tuple[Array | None, Array, Array | None]:
+        """Which rows are within reach; for those, their angles, and the flat axes' factor.
+
+        The first is None if all are, and the last if there is no flat axis.
+        """
+        xp = backend_of(coordinates).xp
         with np.errstate(all="ignore"):  # a row may be as far as float64 goes
-            found = [axis.locate(coordinates[axis.column], self.reach) for axis in self.axes]
-            offsets = [coordinates[axis.column] - axis.starts[0] for axis in self.flat_axes]
-        is_near = np.logical_and.reduce(
-            [near for _, near in found] + [np.abs(offset) <= self.reach for offset in offsets]
-        )
-        near = slice(None) if is_near.all() else is_near
+            found = [axis.locate(coordinates[axis.column, :], self.reach) for axis in self.axes]
+            offsets = [
+                coordinates[axis.column, :] - float(axis.starts[0]) for axis in self.flat_axes
+            ]
+        tests = [near for _, near in found] + [abs(offset) <= self.reach for offset in offsets]
+        is_near = reduce(xp.logical_and, tests)
+        are_all_near = bool(xp.all(is_near))
+        near = slice(None) if are_all_near else is_near
+        angles = xp.stack([along[near] for along, _ in found])
         squares = sum(offset[near] ** 2 for offset in offsets)
-        return (
-            is_near,
-            np.stack([angles[near] for angles, _ in found]),
-            np.exp(-self.gamma * squares),
-        )
+        factor = xp.exp(-self.gamma * squares) if offsets else None
+        return None if are_all_near else is_near, angles, factor

@@ -1,10 +1,10 @@
-"""Which stretches of each axis hold rows: a summary that merges. It is always on the host."""
+"""Which stretches of each axis hold rows: a summary that merges. It is kept on the host."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lowdim.backends import CPU, Array
+from lowdim.backends import CPU, Array, backend_of
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.moments import summarise
@@ -24,15 +24,23 @@ class Stretches:
 
     @classmethod
     def of(cls, values: Array, gap: float) -> "Stretches":
-        low, high, cell = float(values.min()), float(values.max()), gap / _CELLS_PER_GAP
+        backend = backend_of(values)
+        xp = backend.xp
+        count = values.shape[0]
+        low, high, cell = float(xp.min(values)), float(xp.max(values)), gap / _CELLS_PER_GAP
         if high - low <= gap:
-            return cls(np.array([low]), np.array([high]), np.array([len(values)]))
-        if high - low < cell * len(values):
+            return cls(np.array([low]), np.array([high]), np.array([count]))
+        if backend is CPU and high - low < cell * count:
             counts = np.bincount(((values - low) / cell).astype(np.intp))
             if np.diff(np.flatnonzero(counts)).max() <= _CELLS_PER_GAP:  # the usual case: no sort
-                return cls(np.array([low]), np.array([high]), np.array([len(values)]))
-        values = np.sort(values)
-        return cls(values, values, np.ones(len(values), np.int64)).joined(gap)
+                return cls(np.array([low]), np.array([high]), np.array([count]))
+        values = xp.sort(values, stable=False)
+        breaks = xp.nonzero(values[1:] - values[:-1] > gap)[0]
+        breaks = breaks[:0] if breaks.shape[0] >= _MOST_STRETCHES else breaks
+        ends, after, before = map(
+            backend.to_host, (breaks + 1, xp.take(values, breaks + 1), xp.take(values, breaks))
+        )
+        return cls(np.r_[low, after], np.r_[before, high], np.diff(np.r_[0, ends, count]))
 
     def joined(self, gap: float) -> "Stretches":
         """Joins those that are no more than `gap` apart. They must be in order of their starts."""
@@ -63,13 +71,26 @@ class Occupancy:
 
 def coordinates(rows: Rows, span: slice) -> Array:
     """Axes by rows, in float64."""
-    return np.array(rows.block(span).T, np.float64, order="C")
+    block = rows.block(span)
+    points = rows.backend.empty(block.T.shape)
+    points[...] = block.T
+    return points
+
+
+def placed(job: Job, rows: Rows, error: float, size: float = 0) -> tuple[Job, Rows]:
+    """On their GPU if it has Fourier sums to that error and `size` bytes; else on the host."""
+    if job.backend.has_fourier_sums(error) and size <= job.budget / 2:
+        return job, rows
+    return job.on(CPU), rows.on(CPU)
 
 
 def occupancy(job: Job, rows: Rows, gap: float) -> Occupancy:
-    job, rows = job.on(CPU).quiet(), rows.on(CPU)
+    job, rows = placed(job.quiet(), rows, error=1.0)
 
     def of_block(span: slice) -> Occupancy:
-        return Occupancy(gap, tuple(Stretches.of(x, gap) for x in coordinates(rows, span)))
+        points = coordinates(rows, span)
+        return Occupancy(
+            gap, tuple(Stretches.of(points[axis, :], gap) for axis in range(rows.width))
+        )
 
     return summarise(job, "measuring", of_block, job.blocks(rows.count, 16 * rows.width + 64))

@@ -12,9 +12,12 @@ from lowdim.blocks.job import Job, spans
 from lowdim.blocks.rows import Rows
 from lowdim.gram.fourier.box import Box
 from lowdim.gram.fourier.moments import ROW_BYTES, transform_blocks
-from lowdim.gram.fourier.occupancy import coordinates
+from lowdim.gram.fourier.occupancy import coordinates, placed
 from lowdim.gram.fourier.operator import FourierOperator
 from lowdim.solvers.spectrum import Spectrum
+
+# Rows whose kernel with the strays, a thousand at most, is made at once.
+_FAR_ROWS = 128
 
 
 def kernel_between(gamma: float, left: Array, right: Array) -> Array:
@@ -72,34 +75,48 @@ class FourierProjector:
         return cls(box, series, strays, weights, np.eye(len(values)), offset, error)
 
     def project(self, job: Job, rows: Rows, training: Rows | None = None) -> Array:
-        backend, count = job.backend, len(self.offset)
-        job, rows = job.on(CPU), rows.on(CPU)
+        home, count, shape = job.backend, len(self.offset), self.box.shape
+        held = home.evaluator_bytes(len(self.series), shape)
+        job, rows = placed(job, rows, self.error, held + nufft.memory(math.prod(shape), len(shape)))
+        backend = job.backend
+        xp = backend.xp
+        job = job.reserve(backend.evaluator_bytes(len(self.series), shape), "The Fourier series")
         job.check_output(rows.count * count, rows.dtype, "transform them in batches")
-        out = np.empty((rows.count, count), rows.dtype)
+        out = backend.empty((rows.count, count), rows.dtype)
+        evaluate = backend.evaluator(self.series, self.error)
+        mixing, offset = (move(part, backend) for part in (self.mixing, self.offset))
 
         def fill(span: slice) -> None:
             points = coordinates(rows, span)
-            if not np.isfinite(points).all():
+            if not backend.all_finite(points):
                 rows.refuse_non_finite(span)
             is_near, angles, factor = self.box.locate(points)
-            far = np.flatnonzero(~is_near)
-            for piece in np.array_split(far, 1 + len(far) // 128):
-                kernel = kernel_between(self.box.gamma, points[:, piece].T, self.strays)
-                out[span][piece] = kernel @ self.stray_weights @ self.mixing - self.offset
+            target, near = out[span, :], None
+            if is_near is not None:
+                near, far = xp.nonzero(is_near)[0], xp.nonzero(~is_near)[0]
+                far_points = backend.to_host(xp.take(points, far, axis=1)).T
+                target[far] = move(self._far_scores(far_points, rows.dtype), backend)
             del points
-            if not angles.size:
-                return
-            values = nufft.evaluate(angles, self.series, self.error)
-            values *= factor
-            near = np.flatnonzero(is_near) if len(far) else None
-            for part in spans(values.shape[1], 2**14):
-                pairs = np.ascontiguousarray(values[:, part].T).view(np.float64)
-                scores = pairs[:, : len(self.mixing)] @ self.mixing - self.offset
-                out[span][part if near is None else near[part]] = scores
+            for part, values in evaluate(angles) if angles.shape[1] else ():
+                scores = backend.matmul(values[:, : mixing.shape[0]], mixing)
+                if factor is not None:
+                    scores *= factor[part, None]
+                scores -= offset
+                target[part if near is None else near[part]] = backend.cast(scores, rows.dtype)
 
-        blocks, threads = transform_blocks(job, rows.count, self.box.shape, ROW_BYTES + 8 * count)
+        # The values of a GPU's whole block are mixed at once.
+        row_bytes = ROW_BYTES + (24 if backend.is_asynchronous else 8) * count
+        blocks, threads = transform_blocks(job, rows.count, shape, row_bytes)
         job.map("transforming", fill, blocks, threads=threads)
-        return move(out, backend)
+        return move(out, home)
+
+    def _far_scores(self, points: Array, dtype: str) -> Array:
+        """Of rows on the host that only the strays can reach."""
+        scores = np.empty((len(points), len(self.offset)), dtype)
+        for piece in spans(len(points), _FAR_ROWS):
+            kernel = kernel_between(self.box.gamma, points[piece], self.strays)
+            scores[piece] = kernel @ self.stray_weights @ self.mixing - self.offset
+        return scores
 
     def leading(self, count: int) -> "FourierProjector":
         return replace(self, mixing=self.mixing[:, :count], offset=self.offset[:count])

@@ -91,6 +91,22 @@ class ClassMoments:
         return moved
 
 
+def _first_rows(codes: Array, weights: Array | None, count: int) -> Array:
+    """Each class's first row that counts, if it has one. A row without weight may be anywhere."""
+    backend = backend_of(codes)
+    if backend is CPU:
+        firsts = np.zeros(count, np.int64)
+        counted = np.arange(len(codes)) if weights is None else np.flatnonzero(move(weights, CPU))
+        firsts[(codes if weights is None else codes[counted])[::-1]] = counted[::-1]
+        return firsts
+    xp = backend.xp  # which has no ordered scatter, and sorts fast
+    keys = codes if weights is None else xp.where(weights > 0, codes, count)
+    order = xp.argsort(keys, stable=True)
+    classes = backend.cast(backend.indices(slice(0, count)), "int32")
+    starts = xp.searchsorted(xp.take(keys, order), classes)
+    return xp.take(order, starts % codes.shape[0])
+
+
 def centre_groups(
     backend: Backend,
     block: Array,
@@ -100,10 +116,8 @@ def centre_groups(
     dtype: Precision,
 ) -> tuple[Mean, Array]:
     """The classes' means; and the rows less theirs, times the roots of their weights."""
-    firsts, labels = np.zeros(count, np.int64), move(codes, backend)
-    # A class's origin is a row that counts: one without weight may be anywhere.
-    counted = np.arange(len(codes)) if weights is None else np.flatnonzero(move(weights, CPU))
-    firsts[(codes if weights is None else codes[counted])[::-1]] = counted[::-1]
+    labels = move(codes, backend)
+    firsts = _first_rows(codes, weights, count)
     origins = backend.cast(backend.take_rows(block, move(firsts, backend)))
     sums = backend.group_sums(block, labels, origins, weights, count)
     weight = sums[:, -1:]
@@ -137,6 +151,7 @@ def class_moments(
         if detail == "pooled":
             return ClassMoments(classes, mean, (backend.scatter(centred),))
         sums = tuple(backend.zeros((count, width, width)) for _ in range(matrices // count))
+        codes = move(codes, CPU)
         for code in np.unique(codes).tolist():
             members = move(np.flatnonzero(codes == code), backend)
             own = backend.take_rows(centred, members)
@@ -155,7 +170,7 @@ def class_moments(
 
     wanted = max(max(2048, 6 * width, 4 * count) * min(matrices, 8), 2**18 // width)
     longest = min(wanted, max(256, int(BLOCK_WORK / width**2)))
-    row_bytes = 112 * width + 8 * count * backend.is_asynchronous + all_codes.work_bytes
+    row_bytes = 112 * width + backend.group_bytes(count) + all_codes.work_bytes
     blocks = job.blocks(rows.count, row_bytes, at_least=longest)
     moments = summarise(job, "class moments", of_block, blocks, 2 * size)
     return replace(moments, sums=tuple(map(backend.cast, moments.sums)))
@@ -176,7 +191,9 @@ class ClassRows:
         block = job.backend.copy(rows.block(slice(0, rows.count), "float64"))
         shares = job.backend.zeros(rows.count) + (1 if weights is None else weights)
         codes = labels.encoded(job)[1]
-        return cls(block, Classes(codes.classes[codes.block(slice(0, rows.count))]), shares)
+        return cls(
+            block, Classes(codes.classes[move(codes.block(slice(0, rows.count)), CPU)]), shares
+        )
 
     def spreads(self) -> tuple[Classes, Mean, Array]:
         """The classes, their means, and each one's summed squared deviations."""

@@ -74,7 +74,7 @@ class Codebook:
         return rows.backend.copy(rows.backend.narrow(self.prototypes, self._dtype(rows)))
 
     def blocks(self, job: Job, rows: Rows, extra_bytes: int = 0) -> list[slice]:
-        tiles = 32 * self.count if job.backend.is_asynchronous or rows.stays_sparse else 0
+        tiles = 32 * self.count if rows.stays_sparse else job.backend.group_bytes(self.count)
         entries = rows.width if self.unit_rows else rows.entries_per_row
         at_least = int(8 * self.count * rows.width / entries)
         return job.blocks(rows.count, 16 * entries + 32 + tiles + extra_bytes, at_least)
@@ -133,7 +133,7 @@ class Codebook:
             return backend.finiteness(checked)
 
         sparse = rows.stays_sparse and not self.unit_rows
-        tiles = 32 * self.count if width > 1 or backend.is_asynchronous or sparse else 0
+        tiles = 32 * self.count if width > 1 or sparse else backend.group_bytes(self.count)
         return fill_rows(
             job,
             rows,
