@@ -99,13 +99,13 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.skipped:
         save(item, not_run=report.longrepr[2].removeprefix("Skipped: "))
+    if report.when == "teardown" and (path := item.config.getoption("--results")):
+        records.add(path, item.config.stash[RECORDS])  # at once, in case the run is cut short
     return report
 
 
 def pytest_terminal_summary(terminalreporter, config):
     found = config.stash[RECORDS]
-    if path := config.getoption("--results"):
-        records.add(path, found)
     for each in [] if config.getoption("--tiny") else found.values():
         if "not_run" not in each and "contenders" in each:
             terminalreporter.write_line(records.in_a_line(each))

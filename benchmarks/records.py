@@ -1,12 +1,14 @@
 """A file of results: one machine, its versions, and a record for each benchmark that it was given.
 
 A record has a `table`, a `work`, and either `not_run` with a reason, or `contenders`. Each of
-those has `seconds`, `MB` and `error`, or `not_run`. lowdim comes first.
+those has `seconds`, `MB` and `error`, or `not_run`. lowdim comes first. On a GPU, a contender
+also has `first_seconds`, which includes compiling, and the record lists lowdim's CUDA `kernels`.
 """
 
 import json
 import platform
 import re
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -14,9 +16,10 @@ import psutil
 
 FOLDER = Path(__file__).parent / "results"
 PACKAGES = "lowdim numpy scipy numba scikit-learn torch cupy-cuda12x cupy-cuda13x numba-cuda dask"
-PEERS = "pykeops scikit-bio minisom dask-ml"
+PEERS = "pykeops scikit-bio minisom dask-ml cuml-cu12 cuml-cu13"
 
 
+@cache
 def machine():
     from lowdim.backends import CPU, choice
 

@@ -60,11 +60,14 @@ def of_one_machine(name, stem, found, folder):
 def section(name, results, folder):
     if name == "machines":
         return machines(results)
-    return "\n\n".join(
-        f"On {title(found['machine'])}:\n\n" * (len(results) > 1)
-        + of_one_machine(name, stem, found["records"], folder)
+    texts = {
+        title(found["machine"]): of_one_machine(name, stem, found["records"], folder)
         for stem, found in results.items()
-    )
+    }
+    ran = {machine: text for machine, text in texts.items() if not text.startswith("Not run")}
+    if len(ran) > 1:
+        return "\n\n".join(f"On {machine}:\n\n{text}" for machine, text in ran.items())
+    return next(iter((ran or texts).values()))
 
 
 def main():

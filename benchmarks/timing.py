@@ -1,6 +1,7 @@
 """Timing beside peers: one process, warm and interleaved, with each one's error and memory."""
 
 import importlib.util
+import sys
 import threading
 import time
 import tracemalloc
@@ -33,8 +34,8 @@ def traced(call):
 
 
 def _further_runs(seconds, probe):
-    """Tracing slows code that allocates often, so a traced run never stands alone."""
-    if seconds > 20 and probe is not traced:
+    """A run that is slowed by tracing, or by compiling for a GPU, never stands alone."""
+    if seconds > 20 and probe is resident:
         return 0
     return 1 if seconds > 4 else 2 if seconds > 0.6 else 3
 
@@ -55,8 +56,16 @@ def race(benchmark, calls, error, probe=traced, once=False):
         if isinstance(call, str):
             found[name] = {"not_run": call}
             continue
-        result, seconds, peak = probe(call)
+        try:
+            result, seconds, peak = probe(call)
+        except Exception as failure:
+            if name == "lowdim" or once:
+                raise
+            found[name] = {"not_run": f"{type(failure).__name__}: {failure}"[:200]}
+            continue
         found[name] = {"seconds": seconds, "MB": peak, "error": float(error(result))}
+        if probe is pooled:
+            found[name]["first_seconds"] = seconds
         left[name] = 0 if once else _further_runs(seconds, probe)
         del result
 
@@ -100,8 +109,15 @@ def resident(call):
 
 
 def pooled(call):
-    """`traced` on a GPU: what CuPy's pool came to hold."""
-    pool = importlib.import_module("cupy").get_default_memory_pool()
+    """`traced` on a GPU: what the pools of CuPy and PyTorch came to hold."""
+    pool, torch = sys.modules["cupy"].get_default_memory_pool(), sys.modules.get("torch")
+    tensors = torch.cuda if torch and torch.cuda.is_available() else None
+
+    def held():
+        return pool.total_bytes() + (tensors.memory_reserved() if tensors else 0)
+
     pool.free_all_blocks()
-    before = pool.total_bytes()
-    return *timed(call), (pool.total_bytes() - before) / 1e6
+    if tensors:
+        tensors.empty_cache()
+    before = held()
+    return *timed(call), (held() - before) / 1e6
