@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from lowdim.backends import CPU
 from lowdim.backends.precision import ITEMSIZE, Precision
 from lowdim.blocks.job import Job
+from lowdim.gram.landmark_route import checked_rows
 from lowdim.gram.request import Request
 from lowdim.solvers.davidson import BlockShape
 from lowdim.solvers.geodesics.neighbours import Neighbourhood
@@ -12,8 +13,8 @@ from lowdim.solvers.geodesics.paths import NODE_BYTES
 from lowdim.solvers.geodesics.searching import EDGE_BYTES
 from lowdim.solvers.spectrum import dense_memory
 
-#: Rows whose residuals a landmark fit measures. Each costs as much as a landmark.
-CHECKED_ROWS = 24
+# Rows whose residuals a landmark fit measures. Each costs as much as a landmark.
+_LEAST_CHECKED = 24
 # For each edge found, in the finished graph: a length and an end, in both directions.
 _GRAPH_EDGE_BYTES = 24
 # For each row, while the graph is built and joined; and for the orders that outlast that.
@@ -31,6 +32,7 @@ class GeodesicMemory:
 
     size: int
     landmarks: int | None
+    checked: int
     has_radius: bool
     tree: int
     least_search: float
@@ -40,8 +42,9 @@ class GeodesicMemory:
     def of(cls, request: Request, neighbourhood: Neighbourhood) -> "GeodesicMemory":
         size, count = request.rows.count, request.wanted
         landmarks = request.landmarks if request.landmarks and request.landmarks < size else None
+        checked = checked_rows(request, _LEAST_CHECKED) if landmarks else 0
         if landmarks:
-            solver = _LANDMARK_PAIR_BYTES * (landmarks + CHECKED_ROWS) ** 2
+            solver = _LANDMARK_PAIR_BYTES * (landmarks + checked) ** 2
         else:
             shape = BlockShape.choose(size, count, CPU.vector_step(request.rows.dtype), True, 0)
             solver = dense_memory(size) if 3 * count > size else shape.memory(size)
@@ -50,6 +53,7 @@ class GeodesicMemory:
         return cls(
             size,
             landmarks,
+            checked,
             neighbourhood.radius is not None,
             neighbourhood.search.tree_size,
             neighbourhood.least_search_memory(request.rows),
@@ -63,7 +67,7 @@ class GeodesicMemory:
     def holding(self, edges: int, dtype: Precision) -> int:
         """Beside the solver."""
         size = self.size
-        columns = self.landmarks + 2 * CHECKED_ROWS if self.landmarks else size / 2
+        columns = self.landmarks + 2 * self.checked if self.landmarks else size / 2
         distances = int(size * columns) * ITEMSIZE[dtype]
         return self.tree + _ORDER_BYTES * size + _GRAPH_EDGE_BYTES * edges + distances
 

@@ -13,7 +13,7 @@ from lowdim.blocks.placement import held, relocate
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.views import CondensedRows
 from lowdim.gram.embedding import Embedding, Projector
-from lowdim.gram.geodesic_memory import CHECKED_ROWS, GeodesicMemory
+from lowdim.gram.geodesic_memory import GeodesicMemory
 from lowdim.gram.given import GivenKernel
 from lowdim.gram.landmark_route import LandmarkProjector, embed_by_landmarks
 from lowdim.gram.request import Request
@@ -178,7 +178,7 @@ def embed_geodesics(request: Request, neighbourhood: Neighbourhood) -> Embedding
         table = cells = None
         if landmarks:
             graph = graphs.reordered(graph, order := graphs.local_order(graph))
-            embedding, table = _by_landmarks(request, job, graph)
+            embedding, table = _by_landmarks(request, job, graph, memory.checked)
         else:
             order, cells = paths.order_by_cells(graph)
             graph = graphs.reordered(graph, order)
@@ -230,12 +230,12 @@ def _exactly(request: Request, condensed: Array) -> Embedding:
     return embed(replace(request, job=job, rows=rows, landmarks=None))
 
 
-def _by_landmarks(request: Request, host_job: Job, graph: Array) -> tuple[Embedding, Array]:
+def _by_landmarks(
+    request: Request, host_job: Job, graph: Array, checked: int
+) -> tuple[Embedding, Array]:
     empty, nodes = np.empty((0, 0), request.kernel.dtype), slice(0, graph.shape[0])
     rows = paths.GeodesicRows(empty, graph=graph, job=host_job, nodes=nodes)
-    embedding = embed_by_landmarks(
-        replace(request, rows=rows.on(request.job.backend)), CHECKED_ROWS
-    )
+    embedding = embed_by_landmarks(replace(request, rows=rows.on(request.job.backend)), checked)
     projector = embedding.projector
     assert isinstance(projector, LandmarkProjector)
     table = rows.tables[move(projector.anchors.chosen, CPU).tobytes()]

@@ -6,19 +6,30 @@ For distances it is landmark MDS, with as many of the landmarks' axes as are sta
 from dataclasses import dataclass, replace
 
 from lowdim.backends import Array, Backend
-from lowdim.blocks.job import Job, length
+from lowdim.blocks.job import Job
 from lowdim.blocks.mapping import fill_rows
 from lowdim.blocks.rows import Rows
 from lowdim.gram.columns import Anchors
 from lowdim.gram.embedding import Embedding
-from lowdim.gram.landmarks import choose_landmarks, diagonal
+from lowdim.gram.full_check import can_check_all, fully_checked
+from lowdim.gram.landmark_features import FIGURES, Features
+from lowdim.gram.landmark_moments import LandmarkPass, landmark_moments
+from lowdim.gram.landmarks import choose_landmarks
+from lowdim.gram.lottery import Sample
+from lowdim.gram.pool import Pool, lottery_for
 from lowdim.gram.request import Request
 from lowdim.gram.spot_check import checked_embedding
 from lowdim.gram.whitening import Whitening
 from lowdim.solvers.leading import leading_spectrum
-from lowdim.solvers.moments import BLOCK_WORK, Scatter, Sum, root_of, summarise
+from lowdim.solvers.moments import root_of
 from lowdim.solvers.operators import Congruence
 from lowdim.solvers.spectrum import Spectrum, dense_spectrum
+
+# Rows whose residuals are measured. Under a narrow kernel, each component's are in its own place.
+_LEAST_CHECKED = 100
+_CHECKED_PER_COMPONENT = 12
+# At most, so that the check does not outweigh the fit.
+_CHECKED_PER_LANDMARK = 4
 
 
 @dataclass(frozen=True)
@@ -52,65 +63,60 @@ class LandmarkProjector:
         return replace(self, coefficients=self.coefficients * flips)
 
 
-@dataclass(frozen=True)
-class LandmarkMoments:
-    scatter: Scatter
-    #: Of the diagonal entries and, if the scatter is not their own, of the columns.
-    sums: Sum
-
-    def merge(self, other: "LandmarkMoments") -> "LandmarkMoments":
-        return LandmarkMoments(self.scatter.merge(other.scatter), self.sums.merge(other.sums))
-
-
-def landmark_moments(
-    job: Job, rows: Rows, anchors: Anchors, basis: Array | None
-) -> LandmarkMoments:
-    """Of the columns, or of their product with `basis`."""
-    columns, size, backend = anchors.columns(job, rows), anchors.count, job.backend
-
-    def of_block(span: slice) -> LandmarkMoments:
-        block, sums = (
-            columns.block(span),
-            backend.xp.sum(diagonal(columns.matrix, span), keepdims=True),
-        )
-        if basis is not None:
-            block = backend.cast(block)
-            block, sums = block @ basis, backend.xp.concat([sums, backend.column_sums(block)])
-        return LandmarkMoments(Scatter.of(block, None, backend.precision_of(block)), Sum(sums))
-
-    each = 16.0 * size**2
-    longest = min(8 * size, int(BLOCK_WORK / (size * (size + columns.matrix.cost))))
-    blocks = job.reserve(each, f"A fit with {size:,} landmarks").blocks(
-        rows.count, columns.row_bytes, at_least=longest
-    )
-    each += columns.row_bytes * length(blocks[0])
-    return summarise(job, "landmark moments", of_block, blocks, each, columns.threads)
+def checked_rows(request: Request, least: int = _LEAST_CHECKED) -> int:
+    """How many exact rows the residuals come from. Each costs as much as a landmark, or less."""
+    assert request.landmarks
+    most = _CHECKED_PER_LANDMARK * request.landmarks
+    return max(least, min(_CHECKED_PER_COMPONENT * request.wanted, most))
 
 
 def embed_by_landmarks(request: Request, checked: int = 0) -> Embedding:
-    """The residuals come from about `checked` exact rows. Each costs as much as a landmark."""
+    """The residuals come from about `checked` exact rows, or from all where that is cheap."""
     assert request.landmarks
-    checked = checked or min(max(request.landmarks // 2, 48), 100)
-    backend, xp, size = request.job.backend, request.job.backend.xp, request.rows.count
+    checked = checked or checked_rows(request)
     job = request.job.reserve(
         48 * request.landmarks**2,
         f"A fit with {request.landmarks:,} landmarks",
         "lower n_landmarks",
     )
-    anchors, core = choose_landmarks(replace(request, job=job))
-    whitening = Whitening.of(replace(request, job=job), core)
+    request = replace(request, job=job)
+    embedding, sample = _approximate(request, checked)
+    if can_check_all(request):
+        embedding = fully_checked(request, embedding)
+    else:
+        pool = Pool.by_defects(request, embedding.projector, sample)
+        embedding = checked_embedding(request, embedding, checked, pool=pool)
+    assert isinstance(embedding.projector, LandmarkProjector)
+    return replace(embedding, projector=replace(embedding.projector, checks_rows=True))
+
+
+def _approximate(request: Request, checked: int) -> tuple[Embedding, Sample]:
+    """The embedding before its signs and residuals, and a sample of the rows to check it on."""
+    job, size = request.job, request.rows.count
+    backend, xp = job.backend, job.backend.xp
+    anchors, core = choose_landmarks(request)
+    whitening = Whitening.of(request, core)
     basis, signature = whitening.basis, whitening.signs
-    first = basis if whitening.applies_first else None
-    moments = request.rows.reduce(job, landmark_moments, anchors, first, size=16 * anchors.count**2)
+    own_means = xp.mean(core, axis=0)
+    del core
+    origin = own_means if request.center else None
+    features = Features.of(whitening, origin, is_definite=request.kernel.definite)
+    lottery = lottery_for(request, checked, FIGURES)
+    moments = request.rows.reduce(
+        job,
+        landmark_moments,
+        LandmarkPass(anchors, features, whitening.applies_first, lottery),
+        size=16 * anchors.count**2,
+    )
     centre, scatter, sums = moments.scatter.mean.value, moments.scatter.matrix(), moments.sums.total
-    trace, means = float(sums[0]), centre if first is None else sums[1:] / size
-    del moments
+    trace, means = float(sums[0]), sums[1:] / size if whitening.applies_first else centre
+    sample = moments.sample
+    del moments, features
     if not backend.all_finite(scatter):
         anchors.columns(job, request.rows).matrix.refuse_undefined()
     norm = size * float(xp.linalg.vector_norm(means)) / anchors.count**0.5
     if request.center:
         # Squared distances in feature space from the landmarks' mean, less that of the rows' mean.
-        own_means = xp.mean(core, axis=0)
         gap = (means - own_means) @ basis
         trace += size * float(
             xp.mean(own_means) - 2 * xp.mean(means) - xp.sum(gap * gap * signature)
@@ -120,7 +126,7 @@ def embed_by_landmarks(request: Request, checked: int = 0) -> Embedding:
 
     count = min(request.wanted, basis.shape[1])
     operator = Congruence(
-        backend, scatter, basis if first is None else None, request.kernel.eps, norm
+        backend, scatter, None if whitening.applies_first else basis, request.kernel.eps, norm
     )
     if request.kernel.definite:
         spectrum = leading_spectrum(job, operator, count, request.tol, request.rng, 4)
@@ -133,10 +139,7 @@ def embed_by_landmarks(request: Request, checked: int = 0) -> Embedding:
         anchors, means, backend.resize_columns(basis @ spectrum.vectors, kept)
     )
     spectrum = replace(spectrum, vectors=None, passes=2).leading(kept)
-    embedding = Embedding(spectrum, trace, "landmarks", projector)
-    embedding = checked_embedding(replace(request, job=job), embedding, checked)
-    assert isinstance(embedding.projector, LandmarkProjector)
-    return replace(embedding, projector=replace(embedding.projector, checks_rows=True))
+    return Embedding(spectrum, trace, "landmarks", projector), sample
 
 
 def _indefinite_pairs(

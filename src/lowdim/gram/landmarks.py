@@ -38,11 +38,12 @@ def choose_landmarks(request: Request) -> tuple[Anchors, Array]:
         rows = rows.taken(numbers)
         numbers = _Pivoting(request, rows).run()
     anchors = Anchors.of(kernel, rows, numbers)
-    columns = anchors.columns(job, rows.taken(numbers) if kernel.is_given else Rows(anchors.chosen))
+    columns = anchors.columns(job, rows if kernel.is_given else Rows(anchors.chosen))
     core = job.backend.empty((anchors.count,) * 2)
 
     def fill(span: slice) -> None:
-        core[span, :] = job.backend.cast(columns.block(span))
+        selection = anchors.chosen[span] if kernel.is_given else span
+        core[span, :] = job.backend.cast(columns.block(selection))
 
     job.map("", fill, job.blocks(anchors.count, columns.row_bytes), threads=columns.threads)
     if not job.backend.all_finite(core):

@@ -22,6 +22,8 @@ from lowdim.solvers.spectrum import Spectrum, allowed_residuals
 
 _MOST_FITS = 3
 _CHECKED_ROWS = 48
+# FINUFFT's tolerance is relative to a series in the whole box, where it is larger than at the rows.
+_TRANSFORM_SLACK = 2
 
 
 def memory_needed(plan: FourierPlan, count: int) -> int:
@@ -36,7 +38,7 @@ def embed_by_fourier(request: Request, plan: FourierPlan) -> Embedding:
     passes = 1
     for attempt in range(1, _MOST_FITS + 1):
         embedding, solved, norm = _fit(request, plan)
-        passes += 2
+        passes += embedding.spectrum.passes
         spectrum = embedding.spectrum
         allowed = allowed_residuals(spectrum.backend, spectrum.values, request.tol, spectrum.floor)
         miss = spectrum.backend.peak(spectrum.residuals * spectrum.backend.reciprocal(allowed))
@@ -73,10 +75,10 @@ def _fit(request: Request, plan: FourierPlan) -> tuple[Embedding, Spectrum, floa
     trace = rows.count - operator.hidden_norm
     solved = replace(solved, vectors=None)
     # A few rows are scored by direct sums, so the check does not see the transform's own error.
-    residuals = spectrum.residuals + plan.scores_error * spectrum.values
+    residuals = spectrum.residuals + _TRANSFORM_SLACK * plan.scores_error * spectrum.values
     floor = max(32 * EPS["float64"] * norm, EPS[rows.dtype] / 2 * job.backend.peak(spectrum.values))
     spectrum = replace(
-        spectrum, vectors=None, residuals=residuals, floor=max(spectrum.floor, floor)
+        spectrum, vectors=None, residuals=residuals, floor=max(spectrum.floor, floor), passes=2
     )
     del operator, features, moments
     exact = DifferenceKernel(dtype="float64", absolute=False, gamma=box.gamma)
