@@ -12,10 +12,14 @@ import pytest
 from oracles import assert_close
 from scipy.spatial.distance import cdist
 from sklearn.pipeline import make_pipeline
+from spies import calls_of
 
 from lowdim import PCA, KernelPCA, KMeans, Standardizer
 from lowdim import LinearDiscriminantAnalysis as LDA
 from lowdim.blocks.cluster import crew
+from lowdim.blocks.cluster.chunks import Chunks
+from lowdim.blocks.cluster.columns import Column
+from lowdim.blocks.cluster.shuffles import has_disk_shuffle, is_pinned
 
 pytestmark = pytest.mark.host_only
 
@@ -46,6 +50,10 @@ FRAMES = {
     "merged": lambda: frame(["key", "a", "b"]).merge(frame(["key", "y", "w"]), on="key"),
     "shuffled": lambda: frame().shuffle("key"),
     "sorted with ties": lambda: frame().assign(key=frame().key % 7).set_index("key"),
+    "merged and sorted": lambda: (
+        FRAMES["merged"]().assign(key=lambda t: t.key % 50).set_index("key")
+    ),
+    "sliced": lambda: frame().loc[0:2000],
     "reordered": lambda: frame().map_partitions(reordered, meta=TABLE[:0]),
     "delayed": delayed_frame,
 }
@@ -61,6 +69,39 @@ def assert_rows_keep_their_values(rows, y, weights):
 def test_the_columns_of_one_frame_stay_together(name):
     table = FRAMES[name]()
     assert_rows_keep_their_values(table[["a", "b"]], table.y, table.w)
+
+
+def merged_files(folder):
+    """Dask joins the more files into a partition, the fewer of their columns are read."""
+    frame(["key", "a", "b"]).assign(c=0, d=0).repartition(npartitions=12).to_parquet(folder / "X")
+    frame(["key", "y", "w"]).to_parquet(folder / "y")
+    table = dd.read_parquet(folder / "X").merge(dd.read_parquet(folder / "y"), on="key")
+    assert table[["a", "b"]].optimize().npartitions != table.y.optimize().npartitions
+    return table
+
+
+def test_they_stay_together_where_dask_would_plan_each_otherwise(tmp_path):
+    table = merged_files(tmp_path)
+    assert_rows_keep_their_values(table[["a", "b"]], table.y, table.w)
+
+
+def test_arrays_that_dask_has_planned_otherwise_are_refused(tmp_path):
+    table = merged_files(tmp_path)
+    with pytest.raises(ValueError, match="separate shuffles"):
+        LDA().fit(table[["a", "b"]].to_dask_array(), table.y.to_dask_array())
+
+
+def test_they_stay_together_after_a_split_without_a_seed():
+    table = FRAMES["merged"]()
+    table = table.assign(a=100 * table.y + table.b % 1).random_split([0.5, 0.5])[0]
+    assert_close(LDA().fit(table[["a", "b"]], table.y).means_[:, 0] // 1, [0, 100], 0)
+
+
+def test_the_ends_of_a_shuffle_between_workers_stay_tasks_of_their_own(client):
+    rows = FRAMES["merged"]()[["a", "b"]].to_dask_array()
+    chunks = Chunks(rows)
+    assert is_pinned(chunks.graph[chunks.node(0).key])
+    assert_close(PCA().fit(rows).mean_, X.mean(axis=0), 1e-12)
 
 
 @pytest.mark.parametrize("name", ["merged", "reordered"])
@@ -83,8 +124,9 @@ def test_they_stay_together_in_a_pipeline(name):
 @pytest.mark.parametrize("lengths", [None, True])
 def test_arrays_taken_from_a_merged_frame_stay_together(lengths):
     table = FRAMES["merged"]()
-    columns = table[["a", "b"]], table.y, table.w
-    assert_rows_keep_their_values(*(column.to_dask_array(lengths) for column in columns))
+    arrays = [column.to_dask_array(lengths) for column in (table[["a", "b"]], table.y, table.w)]
+    assert all(has_disk_shuffle(array.dask) for array in arrays)
+    assert_rows_keep_their_values(*arrays)
 
 
 def test_results_for_a_merged_frame_come_in_one_order():
@@ -112,10 +154,14 @@ def test_weights_that_are_computed_from_the_rows_stay_with_them():
     assert model.cluster_centers_[:, 0].min() > 2
 
 
-def test_columns_of_unknown_sizes_may_be_cut_otherwise():
+def test_columns_of_unknown_sizes_may_be_cut_otherwise(monkeypatch):
+    aligned = calls_of(monkeypatch, Column, "align")
+    LDA().fit(frame(["a", "b"]), frame().y)
+    assert not aligned
     labels = dd.from_pandas(TABLE.y, 1).repartition(divisions=[0, 5, 10, 500, 600, 700, 1199])
     assert labels.npartitions == frame().npartitions
     assert_rows_keep_their_values(frame(["a", "b"]), labels, WEIGHTS)
+    assert aligned
     with pytest.raises(ValueError, match=r"y has shape \(1199,\)"):
         LDA().fit(frame(["a", "b"]), frame()[frame().key > 0].y)
 
@@ -127,10 +173,12 @@ def test_chunks_that_change_their_size_are_refused():
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
-def test_an_exact_model_keeps_the_rows_in_the_order_of_its_fit(request, on_cluster):
+def test_an_exact_model_keeps_the_rows_in_the_order_of_its_fit(request, monkeypatch, on_cluster):
+    crews = calls_of(monkeypatch, crew.Crew, "__init__")
     if on_cluster:
         request.getfixturevalue("client")
     model = KernelPCA(2, kernel="rbf", method="streamed").fit(reordered_array(X))
+    assert len(crews) == on_cluster
     values, vectors = oracles.eigenpairs(oracles.centre(oracles.kernel(X)), 2)
     scores = vectors * np.sqrt(values)
     assert_close(model.transform(X), scores, 1e-7)

@@ -16,7 +16,8 @@ from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 
 from lowdim.backends import CPU, Array, backend_of, host
 from lowdim.backends.entries import check_numeric
-from lowdim.blocks.cluster.shuffles import has_disk_shuffle, in_fixed_order
+from lowdim.blocks.cluster.plans import planned
+from lowdim.blocks.cluster.shuffles import has_disk_shuffle, in_fixed_order, is_pinned
 from lowdim.blocks.cluster.workers import Graph, Workers, unique
 
 # Dask spends about a millisecond on a task, and we a few more. Chunks that a worker holds already
@@ -60,13 +61,13 @@ def as_dask_array(frame: Any, dtype: str | None = None) -> Any:
 
     Its tasks are not fused yet, so that those which it shares with other columns can run just once.
     """
-    frame = frame.optimize(fuse=False)
-    graph = in_fixed_order(dict(frame.__dask_graph__()))
+    graph, partitions = planned(frame)
+    graph = in_fixed_order(graph)
     name, tail = unique("values"), frame._meta.shape[1:]
-    for number, partition in enumerate(frame.__dask_keys__()):
+    for number, partition in enumerate(partitions):
         key = (name, number, *[0] * len(tail))
         graph[key] = Task(key, _values, TaskRef(partition), dtype)
-    sizes = (math.nan,) * frame.npartitions, *((size,) for size in tail)
+    sizes = (math.nan,) * len(partitions), *((size,) for size in tail)
     return da.Array(graph, name, sizes, meta=_values(frame._meta, dtype))
 
 
@@ -111,7 +112,8 @@ class Recipes:
     """
 
     def __init__(self, *arrays: Any) -> None:
-        merged: Any = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+        # Two tasks of one name may hold different seeds. The first array's made its sizes, and win.
+        merged: Any = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays[::-1]))
         keys = [key for array in arrays for key in flatten(array.__dask_keys__())]
         if has_disk_shuffle(merged):
             merged = in_fixed_order(dict(merged))
@@ -126,7 +128,8 @@ class Recipes:
         while isinstance(node, Alias) and node.target != key and self._users[key] <= 1:
             key = node.target
             node = self.graph.get(key)
-        return node if isinstance(node, Task) and self._users[key] <= 1 else TaskRef(key)
+        is_movable = isinstance(node, Task) and not is_pinned(node)
+        return node if is_movable and self._users[key] <= 1 else TaskRef(key)
 
 
 def chunk_key(array: Any, number: int) -> tuple[Any, ...]:

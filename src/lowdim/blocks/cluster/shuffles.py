@@ -1,19 +1,23 @@
 """A fixed order of rows for Dask's shuffle on disk, which merges, sorts and groupings use.
 
 Each input partition appends its pieces to a store whenever its task happens to run. So the order
-of the rows changes from one computation to the next, and differs between two columns of a frame,
+of the rows changes from one computation to the next, and differs between two arrays from one frame,
 each of which gets a shuffle of its own. Here the pieces are read in their partitions' order.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
 from lowdim.blocks.cluster.workers import Graph, unique
 
 # How the key of a shuffle's store begins.
 _STORE = "zpartd-"
+# And that of the task which ends the sending in a shuffle between workers.
+_BARRIER = "shuffle-barrier-"
 _SOURCE = "__lowdim_source_partition"
 
 
@@ -62,9 +66,27 @@ def in_fixed_order(graph: Graph) -> Graph:
 
 
 def has_disk_shuffle(graph: Any) -> bool:
-    """Of a high-level graph, without spelling out the tasks of its other layers."""
-    layers = (layer for layer in graph.layers.values() if layer.is_materialized())
-    return any(_is_store(key) for layer in layers for key in layer)
+    return any(map(_is_store, _listed_keys(graph)))
+
+
+def is_pinned(task: Task) -> bool:
+    """Whether it must run on the worker to which a shuffle sent its rows.
+
+    Elsewhere it asks to be moved, so two of them in one task would never end.
+    """
+    return any(str(key).startswith(_BARRIER) for key in task.dependencies)
+
+
+def shuffle_names(graph: Any) -> set[str]:
+    """Of the steps of its shuffles, on disk or otherwise."""
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in _listed_keys(graph)}
+    return {name for name in names if "shuffle" in name}
+
+
+def _listed_keys(graph: Any) -> Iterator[Any]:
+    """Of a high-level graph, without spelling out the tasks of the layers that no frame made."""
+    layers = (layer for layer in graph.layers.values() if isinstance(layer, MaterializedLayer))
+    return (key for layer in layers for key in layer)
 
 
 def _is_store(key: Any) -> bool:
