@@ -1,5 +1,9 @@
 """Labels in any container, when they are too many to convert at once."""
 
+import re
+
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +11,7 @@ from oracles import assert_close, peak_bytes
 from sklearn.covariance import OAS
 
 from lowdim import LinearDiscriminantAnalysis as LDA
+from lowdim.backends.memory import parse_size
 from lowdim.blocks.labels import Labels
 
 pytestmark = pytest.mark.host_only
@@ -54,6 +59,23 @@ def test_scores_and_batches_keep_the_memory_limit():
     assert peak_bytes(lambda: model.score(X, y, weights)) < 1e6
     expected = np.average(model.predict(X) == y, weights=weights)
     assert model.score(X, y, weights) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("name", ["y", "sample_weight"])
+@pytest.mark.parametrize(
+    "form",
+    [lambda values: da.from_array(values, 40_000), lambda values: dd.from_array(values, 40_000)],
+    ids=["array", "series"],
+)
+def test_dasks_values_for_rows_in_memory_get_the_room_that_a_refusal_names(form, name):
+    given = {"y": CODES, "sample_weight": 1.0 + CODES}
+    given[name] = form(given[name])
+    with pytest.raises(MemoryError, match=f"Computing {name} from Dask") as refusal:
+        LDA(memory_limit="1MB").fit(X, **given)
+    limit = re.search("needs (.*), but", str(refusal.value))[1]
+    model = LDA(memory_limit=limit)
+    assert peak_bytes(lambda: model.fit(X, **given)) < parse_size(limit)
+    assert_close(model.means_, [X[code == CODES].mean(axis=0) for code in range(3)], 1e-12)
 
 
 def test_a_class_that_is_too_large_for_a_covariance_estimator_is_refused():

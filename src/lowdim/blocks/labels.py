@@ -12,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 from lowdim.backends import CPU, Array, backend_of, move
 from lowdim.backends.caller import warn
 from lowdim.blocks.job import Job, spans
-from lowdim.blocks.per_row import as_array, shape_of, sliceable, sliced
+from lowdim.blocks.per_row import as_array, at_hand, shape_of, sliceable, sliced
 from lowdim.blocks.rows import Rows
 
 # Encoding holds a few copies of each label, and this many bytes of indices.
@@ -115,10 +115,12 @@ class Codes:
         return places.astype(np.int32)[codes]
 
 
-def as_labels(y: Any, rows: Rows) -> Labels:
+def as_labels(job: Job, y: Any, rows: Rows) -> tuple[Job, Labels]:
+    """The job that is left, and the labels."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    return rows.column(y, "y", _labels)
+    job, y = at_hand(job, y, rows, "y")
+    return job, rows.column(y, "y", _labels)
 
 
 def _labels(y: Any, rows: Rows) -> Labels:

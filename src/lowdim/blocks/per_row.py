@@ -5,12 +5,29 @@ from typing import Any
 import numpy as np
 
 from lowdim.backends import CPU, Array, backend_of, is_dask
+from lowdim.blocks.job import Job
+from lowdim.blocks.rows import Rows
+
+# For each value: a pointer and a short Python string; an entry of a series' index.
+_OBJECT_BYTES = 72
+_INDEX_BYTES = 8
+
+
+def at_hand(job: Job, values: Any, rows: Rows, name: str) -> tuple[Job, Any]:
+    """The job that is left, and the values: computed, if they are Dask's and the rows are not."""
+    if rows.is_spread or not is_dask(values):
+        return job, values
+    dtype = getattr(values, "dtype", None)
+    is_fixed = isinstance(dtype, np.dtype) and dtype.kind != "O"
+    each = (values.dtype.itemsize if is_fixed else _OBJECT_BYTES) + _INDEX_BYTES
+    size = each * rows.count
+    # The chunks are there beside the whole while they are joined.
+    job.reserve(2 * size, f"Computing {name} from Dask", "pass X as a Dask array too")
+    return job.reserve(size, f"Holding {name}"), values.compute()
 
 
 def sliceable(values: Any) -> Any:
     """`values` itself, unless it is of a kind that must be converted as a whole."""
-    if is_dask(values):
-        return np.asarray(values)
     is_table = hasattr(values, "shape") and hasattr(values, "__getitem__")
     is_arrow = type(values).__module__.startswith("pyarrow")
     if is_table or is_arrow or isinstance(values, list | tuple | range):
@@ -43,6 +60,6 @@ def as_array(values: Any) -> Array:
     return np.asanyarray(values) if backend_of(values) is CPU else values
 
 
-def as_given(values: Any, rows: Any) -> Any:
+def as_given(values: Any, rows: Rows) -> Any:
     """For `Rows.column`, where the values need no check."""
     return values

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowdim.backends import CPU, Array, backend_of, move
 from lowdim.blocks.job import Job, spans
-from lowdim.blocks.per_row import shape_of, sliceable, sliced
+from lowdim.blocks.per_row import at_hand, shape_of, sliceable, sliced
 from lowdim.blocks.rows import Rows
 
 #: Variances divide by the sum of the weights less 1. Shares that were meant to add up to 1 miss it
@@ -23,6 +23,7 @@ def as_weights(job: Job, sample_weight: Any, rows: Rows) -> tuple[Job, Array | N
     """The job that is left, and one float64 weight for each row, on the rows' device."""
     if sample_weight is None:
         return job, None
+    job, sample_weight = at_hand(job, sample_weight, rows, "sample_weight")
     if not (rows.is_spread or _is_ready(sample_weight, rows)):
         job = job.reserve(
             8 * rows.count,

@@ -126,7 +126,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     def _problem(self, job: Job, rows: Rows, y: Any, sample_weight: Any) -> LdaProblem:
         if self.covariance_estimator is not None and self.shrinkage:
             raise ValueError("covariance_estimator and shrinkage do the same job. Leave one out.")
-        labels = as_labels(y, rows)
+        job, labels = as_labels(job, y, rows)
         job, weights = as_weights(job, sample_weight, rows)
         shrinkage = self.shrinkage if self.shrinkage in (None, "auto") else float(self.shrinkage)
         return LdaProblem(
@@ -285,7 +285,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
 
         def share(job: Job, rows: Rows) -> float:
             model, classes = relocate(self._model, job.backend), Classes(move(self.classes_, CPU))
-            labels = as_labels(y, rows)
+            job, labels = as_labels(job, y, rows)
             job, weights = as_weights(job, sample_weight, rows)
             right, total = rows.reduce(job, _hits, model, classes, labels, weights).total.tolist()
             if not total:
