@@ -17,6 +17,7 @@ from oracles import assert_close
 from sklearn.base import clone
 from sklearn.covariance import OAS
 from sklearn.pipeline import make_pipeline
+from spies import calls_of
 
 import lowdim
 from lowdim import PCA, ClassicalMDS, KernelPCA, KMeans, SelfOrganizingMap, Standardizer
@@ -28,6 +29,7 @@ from lowdim.blocks.rows import Rows
 from lowdim.gram.bands import band, band_product
 from lowdim.gram.kernels import KernelChoice
 from lowdim.solvers.moments import Sum
+from lowdim.solvers.pca import by_operator, by_scatter
 
 pytestmark = pytest.mark.host_only
 
@@ -77,12 +79,14 @@ def assert_same_fit(actual, expected, tol=1e-7):
 @pytest.mark.filterwarnings("ignore:The distances are not Euclidean")
 @pytest.mark.parametrize("model", LINEAR_TIME + EXACT, ids=str)
 def test_a_fit_equals_that_of_one_process(client, model, monkeypatch):
+    crews = calls_of(monkeypatch, SpreadRows, "crew")
     if model in LINEAR_TIME:
         monkeypatch.delattr(SpreadRows, "gathered")
         monkeypatch.delattr(SpreadRows, "crew")
         monkeypatch.setattr(Rows, "gathered", lambda rows: rows if not rows.is_spread else 1 / 0)
     local, spread, rows = clone(model), clone(model), chunked().persist()
     expected, scores = local.fit_transform(X, Y), spread.fit_transform(rows, chunked(Y, 1000))
+    assert bool(crews) == (model in EXACT)
     assert_same_fit(spread, local)
     for result in (scores, spread.transform(rows), local.transform(rows)):
         assert result.chunks[0] == UNEVEN
@@ -178,17 +182,23 @@ def test_partial_fit_mixes_dask_and_numpy(client, model):
 
 
 @pytest.mark.parametrize(
-    ("shape", "count", "scales"),
-    [((40, 90), None, 0.1), ((60, 2500), 3, 1e-9), ((500, 3), 3, 1e-9)],
+    ("shape", "count", "scales", "route"),
+    [
+        ((40, 90), None, 0.1, (by_scatter, "solve")),
+        ((60, 2500), 3, 1e-9, (by_operator, "solve")),
+        ((500, 3), 3, 1e-9, (by_scatter, "_rotated_root")),
+    ],
     ids=["wide", "by the operator", "by a second pass"],
 )
-def test_the_routes_of_pca(client, rng, shape, count, scales):
+def test_the_routes_of_pca(client, rng, monkeypatch, shape, count, scales, route):
+    taken = calls_of(monkeypatch, *route)
     rows = rng.standard_normal(shape) * np.geomspace(1, scales, shape[1])
     rows = rows @ np.linalg.qr(rng.standard_normal((3, 3)))[0] if shape[1] == 3 else rows
     model, (variances, axes) = (
         PCA(count).fit(chunked(rows, 25)),
         oracles.principal_axes(rows, count),
     )
+    assert taken
     rank = min(len(variances), shape[0] - 1)
     assert_close(model.explained_variance_[:rank] / variances[:rank], np.ones(rank), 1e-6)
     assert_close(model.components_[:rank], axes[:rank], 1e-6)

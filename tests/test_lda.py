@@ -8,9 +8,12 @@ import scipy.sparse
 from oracles import assert_close
 from sklearn import discriminant_analysis
 from sklearn.covariance import OAS
+from spies import calls_of
 
 from lowdim import KMeans
 from lowdim import LinearDiscriminantAnalysis as LDA
+from lowdim.solvers.lda.moments import ClassRows
+from lowdim.solvers.lda.problem import LdaProblem
 
 Theirs = discriminant_analysis.LinearDiscriminantAnalysis
 
@@ -65,6 +68,8 @@ def test_shrinkage_is_scikit_learns_and_spares_the_class_means(library, rng, sha
     X, y = classes(rng, *shape, 3)
     X[:, 2] = 4.0
     ours, theirs = LDA(**options).fit(library.put(X), y), Theirs("lsqr", **options).fit(X, y)
+    keeps_rows = shape == (24, 70) and "shrinkage" in options
+    assert isinstance(ours._summary, ClassRows) == keeps_rows
     assert_close(library.get(ours.covariance_), theirs.covariance_, 1e-11)
     assert_close(library.get(ours.predict_proba(library.put(X))), theirs.predict_proba(X), 1e-8)
     assert library.get(ours.explained_variance_ratio_).sum() == pytest.approx(1, abs=1e-12)
@@ -117,17 +122,21 @@ def test_batches_and_weights_equal_one_fit_to_repeated_rows(library, rng, featur
     expected.fit(X.repeat(weights, axis=0), y.repeat(weights))
     for part in np.split(np.arange(150), [1, 3, 40, 111]):
         model.partial_fit(library.put(X[part]), y[part], sample_weight=weights[part])
+        assert isinstance(model._summary, ClassRows) == (2 * (part[-1] + 1) < features)
     assert_close(library.get(model.transform(library.put(X))), expected.transform(X), 1e-6)
 
 
-def test_long_float32_columns_with_an_offset(rng):
+def test_long_float32_columns_with_an_offset(rng, monkeypatch):
+    passes = calls_of(monkeypatch, LdaProblem, "_moments")
     X, y = classes(rng, 300_000, 12)
     X = (X + 1e4).astype("float32")
     expected = Theirs().fit(X.astype(float) - 1e4, y).transform(X.astype(float) - 1e4)
     assert_close(abs(LDA().fit(X, y).transform(X)), abs(expected), 1e-5)
+    assert [dtype for _, dtype in passes] == ["float32"]
     X[:, 3] = X[:, 1] - X[:, 2]  # exact, so that float32 products must not pass for a direction
     reduced = np.delete(X, 3, axis=1)
     assert_close(abs(LDA().fit(X, y).transform(X)), abs(LDA().fit_transform(reduced, y)), 1e-4)
+    assert [dtype for _, dtype in passes[1:3]] == ["float32", "float64"]
 
 
 def test_a_singular_scatter_gives_the_answer_of_the_reduced_data(rng):

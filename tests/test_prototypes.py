@@ -9,9 +9,12 @@ from sklearn import cluster
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
+from spies import calls_of
 
 from lowdim import KMeans, SelfOrganizingMap
 from lowdim.backends import host
+from lowdim.blocks.rows import Rows
+from lowdim.solvers.prototypes import lloyd
 
 
 @pytest.mark.parametrize("features", [1, 2, 37])
@@ -47,9 +50,16 @@ def test_float32_far_from_the_origin_or_out_of_range(change):
     assert adjusted_rand_score(y, KMeans(3, random_state=0).fit(X).predict(X)) == 1
 
 
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
-def test_empty_clusters_are_refilled(form):
-    model = KMeans(4, init=[[38], [13], [-12], [41]]).fit(form([[10.0], [20], [30], [40]]))
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_empty_clusters_are_refilled(monkeypatch, is_sparse):
+    refills = calls_of(monkeypatch, lloyd, "_refilled")
+    unit = np.eye(1, 30)
+
+    def form(column):
+        return scipy.sparse.csr_array(column * unit) if is_sparse else column * unit
+
+    model = KMeans(4, init=[[38], [13], [-12], [41]] * unit).fit(form([[10.0], [20], [30], [40]]))
+    assert {rows.stays_sparse for _, rows, *_ in refills} == {is_sparse}
     assert model.inertia_ == 0
     assert sorted(model.labels_) == [0, 1, 2, 3]
     with pytest.warns(ConvergenceWarning, match="Only 2 of the 3 clusters"):
@@ -58,6 +68,7 @@ def test_empty_clusters_are_refilled(form):
 
 def test_sparse_rows_and_other_starts(rng):
     X = scipy.sparse.random_array((400, 300), density=0.02, rng=rng, format="csr")
+    assert Rows(X).stays_sparse
     start = X[:4].toarray() / 9
     sparse, dense = (
         KMeans(4, init=lambda *_, **__: start, n_init=1).fit(data) for data in (X, X.toarray())

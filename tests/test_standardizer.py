@@ -5,6 +5,7 @@ import scipy.sparse
 from oracles import assert_close
 
 from lowdim import Standardizer
+from lowdim.blocks.rows import Rows
 
 
 def test_columns_get_mean_zero_and_deviation_one(library, dtype, rng):
@@ -50,6 +51,7 @@ def test_a_column_too_small_to_square_is_not_taken_for_constant():
 
 def test_sparse_rows_come_out_dense(rng):
     X = scipy.sparse.random(900, 40, 0.02, random_state=rng)
+    assert Rows(X).stays_sparse
     dense = X.toarray()
     assert_close(Standardizer().fit_transform(X), (dense - dense.mean(0)) / dense.std(0), 1e-13)
 

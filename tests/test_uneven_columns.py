@@ -7,8 +7,9 @@ import scipy.sparse
 import scipy.special
 from oracles import assert_close
 from scipy.spatial.distance import cdist
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from lowdim import KMeans, SelfOrganizingMap
+from lowdim import KMeans, SelfOrganizingMap, Standardizer
 from lowdim import LinearDiscriminantAnalysis as LDA
 from lowdim.backends import CPU
 from lowdim.backends.cpu.plain import NumpyBackend
@@ -49,6 +50,14 @@ def assert_means(found, X, labels):
     means = means_of(X, labels)
     spreads = (X - means[labels]).std(axis=0)
     assert (abs(found[:, :6] - means) <= 1e-12 * spreads + np.spacing(abs(means))).all()
+
+
+@pytest.mark.host_only
+@each_form
+@each_table
+def test_the_standardizer_keeps_each_variance(form, X):
+    model = Standardizer().fit(form(X))
+    np.testing.assert_allclose(model.var_[:6], (X - X[0]).var(axis=0), rtol=1e-12)
 
 
 @pytest.mark.host_only
@@ -129,6 +138,14 @@ def test_lda_does_not_depend_on_the_columns_units(rng, shape, options):
     scales = rng.permutation(np.logspace(15, 0, shape[1]))
     plain, scaled = (LDA(**options).fit(X * unit, Y[: len(X)]) for unit in (1, scales))
     assert_close(abs(scaled.transform(new * scales)), abs(plain.transform(new)), 1e-11)
+
+
+@pytest.mark.host_only
+@each_form
+def test_lda_of_columns_of_all_sizes_in_any_form(form):
+    rows = form(TABLES["scales"])
+    expected = LinearDiscriminantAnalysis().fit(PLAIN, Y).predict_proba(PLAIN)
+    assert_close(np.asarray(LDA().fit(rows, Y).predict_proba(rows)), expected, 1e-10)
 
 
 @pytest.mark.parametrize("column", [0, 5])
