@@ -88,7 +88,7 @@ def test_the_guards_of_a_solve_keep_within_its_chance(rng, probes):
     operator = diagonal(np.ones(5))
     claim = claim_about(operator, np.eye(5)[:, :1], 1, 2.0)
     guards = [Guard(operator, claim, chance_of_attempt(n), rng, probes) for n in range(1, 300)]
-    assert sum(chi2.cdf(guard._accepted_squares, probes) for guard in guards) <= MISS_CHANCE
+    assert sum(chi2.cdf(guard._accepted_square, 1) ** probes for guard in guards) <= MISS_CHANCE
 
 
 @pytest.mark.host_only

@@ -16,13 +16,12 @@ that are drawn after H is fixed.
    only. So q(h) > 1 for every h < 0.
 3. If the claim is false, H has a unit eigenvector u with an eigenvalue h < 0. The share of u in
    each residual is q(h) u'g, so any weighted mean of a probe's residuals is longer than |u'g|.
-4. The b numbers u'g are independent and standard normal, whatever the data are. So at every step,
-   the squared lengths of the b means add up to more than one and the same chi-squared number with
-   b degrees of freedom.
+4. The b numbers u'g are independent and standard normal, whatever the data are. All of them are
+   shorter than d with a chance below (d sqrt(2 / pi))^b.
 
-The guard accepts once that sum is below the law's quantile for the allowed chance. A false claim
-passes with that chance at most, however small h is and however many steps are taken. The argument
-takes products as exact, so thresholds keep clear of their rounding: see `RitzPairs.final_claim`.
+The guard accepts once every probe has a mean shorter than the d that makes this the allowed chance.
+A false claim passes no more often, however small h is and however many steps are taken. This takes
+products as exact, so thresholds keep clear of their rounding: see `RitzPairs.final_claim`.
 """
 
 import math
@@ -38,7 +37,7 @@ from lowdim.solvers.operators import Operator
 MISS_CHANCE = 1e-8
 #: With fewer, the residuals must fall much further; more would crowd the solver's block.
 PROBE_COUNT = 4
-# A guard that keeps this share of its squares over so many steps has met a cluster of eigenvalues.
+# A guard whose largest square keeps this share over so many steps has met a cluster.
 _STALL_SHARE = 0.8
 _STALL_STEPS = 4
 
@@ -65,14 +64,11 @@ class Claim:
 
 
 def chance_of_attempt(attempt: int) -> float:
-    """What the guard of that number, from 1 on, may risk. All of them add up to `MISS_CHANCE`."""
-    return MISS_CHANCE / (attempt * (attempt + 1))
+    """What the guard of that number, from 1 on, may risk. All of them add up to `MISS_CHANCE`.
 
-
-def _chi_squared_quantile(chance: float, freedom: int) -> float:
-    """A lower bound on it, from P(chi^2 <= x) <= (x / 2)^(f / 2) / (f / 2)!."""
-    half = freedom / 2
-    return 2 * math.exp((math.log(chance) + math.lgamma(half + 1)) / half)
+    Most solves need only the first, so it gets seven eighths.
+    """
+    return MISS_CHANCE * (attempt**-3 - (attempt + 1) ** -3)
 
 
 class Guard:
@@ -94,9 +90,9 @@ class Guard:
         self._backend = backend = operator.backend
         self._claim = claim
         self._preconditioner = preconditioner
-        self._accepted_squares = _chi_squared_quantile(chance, probe_count)
-        #: The sum of the means' squared lengths, at the start and after each step.
-        self._totals: list[float] = []
+        self._accepted_square = math.pi / 2 * chance ** (2 / probe_count)
+        #: The largest of the means' squared lengths, at the start and after each step.
+        self._history: list[float] = []
         #: Vectors that refute the claim, once there are any.
         self.counterexamples: Array | None = None
         #: None when the test is over.
@@ -124,13 +120,15 @@ class Guard:
     @property
     def is_slow(self) -> bool:
         """Whether, at the rate of its last step, it needs more than two further ones."""
-        totals = self._totals
-        return len(totals) > 1 and totals[-1] ** 3 / totals[-2] ** 2 > self._accepted_squares
+        history = self._history
+        return len(history) > 1 and history[-1] ** 3 / history[-2] ** 2 > self._accepted_square
 
     @property
     def has_stalled(self) -> bool:
-        totals = self._totals
-        return len(totals) > _STALL_STEPS and totals[-1] > _STALL_SHARE * totals[-1 - _STALL_STEPS]
+        history = self._history
+        return (
+            len(history) > _STALL_STEPS and history[-1] > _STALL_SHARE * history[-1 - _STALL_STEPS]
+        )
 
     def step(self, images: Array) -> None:
         """One step of conjugate gradients on each probe."""
@@ -142,8 +140,8 @@ class Guard:
             images = images + backend.matmul(claim.others.images, coupling)
         images = directions - images / claim.threshold
         curvatures = self._dots(directions, images)
-        # A probe that has its share rests, because further steps would end in rounding noise.
-        is_open = self._squares > self._accepted_squares / len(self._squares)
+        # A probe that is short enough rests, because further steps would end in rounding noise.
+        is_open = self._squares > self._accepted_square
         if np.any(is_open & (curvatures <= 0)):
             if claim.others:
                 directions = directions + backend.matmul(claim.basis, coupling)
@@ -169,8 +167,8 @@ class Guard:
     def _aim(self, search: Array) -> None:
         """Accept the claim, or ask for the images of the next search directions."""
         self._search = search
-        self._totals.append(float(self._squares.sum()))
-        if self._totals[-1] <= self._accepted_squares:
+        self._history.append(float(self._squares.max()))
+        if self._history[-1] <= self._accepted_square:
             self.directions = None
         elif self._preconditioner:
             self.directions = self._outside(self._preconditioner(search))
