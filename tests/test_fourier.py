@@ -9,9 +9,11 @@ import pytest
 import scipy.sparse
 from oracles import TOL, assert_close, centre, peak_bytes
 from sklearn.exceptions import ConvergenceWarning
+from spies import calls_of
 
 from lowdim import KernelPCA
 from lowdim.datasets import swiss_roll
+from lowdim.gram import routes
 from lowdim.gram.fourier.plan import FourierPlan
 
 
@@ -22,6 +24,7 @@ def fourier(count, gamma, **options):
 def check(model, X, put=np.asarray, get=np.asarray, new=None):
     """Eigenvalues, residuals, what is reported of them, and the scores of new rows."""
     scores, tol = get(model.fit_transform(put(X))), TOL[X.dtype.name]
+    assert model.method == "auto" or model.method_ == "fourier"
     K = oracles.kernel(X, gamma=model.gamma)
     A = centre(K) if model.center else K
     values = oracles.wide(get(model.eigenvalues_))
@@ -117,7 +120,9 @@ def test_a_fit_that_misses_tightens_itself(rng, monkeypatch):
         assert model.fit(X).residuals_.max() > 1e-8
     monkeypatch.setattr("lowdim.gram.costs.fourier_seconds", lambda *_: 0.0)
     monkeypatch.setattr("lowdim.gram.routes._QUICK", 0.0)
+    tries = calls_of(monkeypatch, routes, "embed_by_fourier")
     check(model.set_params(method="auto"), X)
+    assert tries
     assert model.method_ != "fourier"
 
 

@@ -166,10 +166,12 @@ def test_many_copies_of_the_last_eigenvalue_do_not_hold_the_guard_up(rng, monkey
 
 @pytest.mark.host_only
 def test_sparse_pca_finds_every_copy_of_a_variance(solver):
-    sizes = np.r_[np.full(9, 2.0), np.linspace(1.9, 1, 1491)]
+    """A narrow block sees four of the seven copies, and the next values take the others' places."""
+    sizes = np.r_[np.full(7, 2.0), np.linspace(1.99, 1.95, 9), np.linspace(1, 0.5, 1484)]
     X = scipy.sparse.vstack([scipy.sparse.diags(sizes), scipy.sparse.diags(-sizes)], "csr")
     assert_allclose(PCA(10).fit(X).singular_values_, np.sqrt(2) * sizes[:10], rtol=1e-9)
     assert solver.searches[0] == "narrow"
+    assert solver.refutations
 
 
 @pytest.fixture

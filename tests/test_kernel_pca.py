@@ -7,9 +7,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 from oracles import KERNELS, TOL, assert_close, centre, eigenpairs
 from sklearn.exceptions import NotFittedError
+from spies import calls_of, force_search
 
 from lowdim import KernelPCA
 from lowdim.datasets import swiss_roll
+from lowdim.gram import preimage
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
 
@@ -51,12 +53,13 @@ def large_case(kernel):
 
 @pytest.mark.parametrize("method", ["stored", "streamed"])
 @pytest.mark.parametrize("kernel", ["rbf", "sigmoid"])
-def test_a_sketch_saves_passes(library, dtype, kernel, method, monkeypatch):
+def test_a_sketch_saves_passes(library, dtype, kernel, method, monkeypatch, solver):
     monkeypatch.setattr("lowdim.gram.tiled_route._TiledRoute._has_cheap_passes", lambda *_: False)
     X, A, expected, norm = large_case(kernel)
     model = KernelPCA(5, kernel=kernel, gamma=0.5, method=method).fit(library.put(X.astype(dtype)))
     values, vectors = library.get(model.eigenvalues_), library.get(model.eigenvectors_)
     assert model.method_ == method
+    assert solver.searches == ["sketch"]
     assert model.n_passes_ <= (5 if kernel == "rbf" else 7)
     assert_allclose(values, expected, rtol=TOL[dtype])
     measured, floor = oracles.residuals(A, values, vectors), np.finfo(dtype).eps * norm / values
@@ -94,14 +97,19 @@ def test_a_very_wide_kernel_in_float32(library, rng):
     assert oracles.residuals(A, values, vectors).max() < 1e-5
 
 
-def test_two_runs_are_identical():
-    X = swiss_roll(4000, dtype="float32", random_state=0)[0]
+@pytest.mark.host_only
+@pytest.mark.parametrize("start", ["sketch", "random", "narrow"])
+def test_two_runs_are_identical(monkeypatch, solver, start):
+    force_search(monkeypatch, start)
+    X = swiss_roll(2000, dtype="float32", random_state=0)[0]
     first, second = (KernelPCA(3, kernel="rbf").fit_transform(X) for _ in range(2))
     np.testing.assert_array_equal(first, second)
+    assert solver.searches == [start] * 2
 
 
 @pytest.mark.parametrize("limit", [None, "12MB"], ids=["dense", "iterative"])
-def test_inverse_transform_is_ridge_regression(library, rng, limit):
+def test_inverse_transform_is_ridge_regression(library, rng, monkeypatch, limit):
+    iterations = calls_of(monkeypatch, preimage, "solve_iteratively")
     X = rng.standard_normal((700, 5)) + 9
     model = KernelPCA(3, kernel="rbf", alpha=0.1, fit_inverse_transform=True, memory_limit=limit)
     scores = library.get(model.fit_transform(library.put(X)))
@@ -109,6 +117,7 @@ def test_inverse_transform_is_ridge_regression(library, rng, limit):
     dual = np.linalg.solve(K + 0.1 * np.eye(700), X - X.mean(axis=0))
     expected = oracles.kernel(0.9 * scores, scores, gamma=1 / 5) @ dual + X.mean(axis=0)
     assert_close(library.get(model.inverse_transform(library.put(0.9 * scores))), expected, 1e-7)
+    assert bool(iterations) == bool(limit)
 
 
 @pytest.mark.parametrize("center", [True, False])

@@ -1,5 +1,6 @@
 """One contract for every operator: each case supplies an instance and its dense twin."""
 
+import array_api_strict
 import numpy as np
 import oracles
 import pytest
@@ -7,6 +8,7 @@ import scipy.sparse
 from oracles import assert_close, centre, eigenpairs
 from scipy.spatial.distance import pdist, squareform
 from sklearn.exceptions import ConvergenceWarning
+from spies import calls_of
 
 from lowdim.backends import backend_of
 from lowdim.blocks.job import Job
@@ -19,7 +21,9 @@ from lowdim.gram.metrics import fit_metric
 from lowdim.gram.products import TiledOperator
 from lowdim.solvers.centred_rows import CentredRows, ScatterOperator
 from lowdim.solvers.davidson import BlockShape, davidson
-from lowdim.solvers.operators import Centred
+from lowdim.solvers.operators import Centred, Congruence
+from lowdim.solvers.sketch import Sketch
+from lowdim.solvers.subspace import Subspace
 
 X = np.random.default_rng(0).standard_normal((211, 40)) * np.geomspace(1, 0.1, 40) + 1
 DISTANCES = squareform(pdist(X, "cityblock"))
@@ -107,10 +111,14 @@ def test_dense(case):
     assert_close(to_host(operator.dense()), dense, 1e-13)
 
 
-@pytest.mark.parametrize("budget", [0, 1e9], ids=["restarting", "roomy"])
-def test_eigensolver(case, rng, budget):
+@pytest.mark.parametrize("restarts", [True, False], ids=["restarting", "roomy"])
+def test_eigensolver(case, rng, monkeypatch, restarts):
     operator, dense = case
-    found = davidson(operator, 3, 1e-9, BlockShape.choose(len(dense), 3, 1, False, budget), rng)
+    shrinks = calls_of(monkeypatch, Subspace, "shrink")
+    shape = BlockShape(width=5, step=1, capacity=15 if restarts else len(dense))
+    found = davidson(operator, 3, 1e-9, shape, rng)
+    assert bool(shrinks) == restarts
+    assert found.is_leading
     values, vectors = to_host(found.values), to_host(found.vectors)
     np.testing.assert_allclose(values, eigenpairs(dense, 3)[0], rtol=1e-9)
     assert oracles.residuals(dense, values, vectors).max() <= 1e-9
@@ -123,3 +131,34 @@ def test_a_solver_that_stops_short_says_how_far_it_got(rng):
     reached = oracles.residuals(K, found.values, found.vectors).max()
     with pytest.warns(ConvergenceWarning, match=f"2 passes.*{reached:.1e}".replace("+", r"\+")):
         found.warn_unless_met(1e-9)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(("sketched", "waits_per_pass"), [(False, 4), (True, 7)])
+def test_the_solver_seldom_waits_for_a_device(rng, monkeypatch, sketched, waits_per_pass):
+    matrix = array_api_strict.asarray(K)
+    backend = backend_of(matrix)
+    values, vectors = (backend.asarray(part) for part in eigenpairs(K + np.diag(X[:, 0]) / 9, 40))
+    sketch = Sketch.from_factor(backend, vectors, values) if sketched else None
+    reads = ("__bool__", "__float__", "__int__", "__dlpack__")
+    waits = [calls_of(monkeypatch, type(matrix), name) for name in reads]
+    waits += [calls_of(monkeypatch, backend.xp, "nonzero")]
+    waits += [calls_of(monkeypatch, type(backend), "lapack")]
+    operator = Congruence(backend, matrix, None, 2e-16, 0.0)
+    found = davidson(operator, 3, 1e-9, BlockShape.choose(211, 3, 8, sketched, 1e9), rng, sketch)
+    assert found.is_leading
+    assert found.passes <= sum(map(len, waits)) <= waits_per_pass * found.passes
+
+
+class RoundsWorseThanItSays(Congruence):
+    def multiply(self, vectors):
+        return (self.middle.astype("float32") @ vectors.astype("float32")).astype(float)
+
+
+def test_rounding_that_the_products_show_raises_the_floor(rng):
+    operator = RoundsWorseThanItSays(backend_of(K), K, None, 1e-10, 0.0)
+    shape = BlockShape.choose(211, 3, 1, False, 0)
+    found = davidson(operator, 3, 1e-12, shape, rng, max_passes=100)
+    assert found.meets(1e-12)
+    assert 1e-8 < found.floor / found.values[0] < 1e-6
+    assert_close(found.values, eigenpairs(K, 3)[0], 1e-6)

@@ -9,10 +9,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 from oracles import TOL, assert_close, centre, eigenpairs, principal_axes
 from scipy.spatial.distance import pdist, squareform
-from spies import force_search
+from spies import calls_of, force_search
 
 from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
 from lowdim.datasets import swiss_roll
+from lowdim.solvers.pca import by_scatter
 
 routes = pytest.mark.parametrize("method", ["auto", "streamed"])
 starts = pytest.mark.parametrize("start", ["sketch", "random", "narrow"])
@@ -51,13 +52,15 @@ def test_float32_sums_do_not_drift(library, rng):
 
 
 @pytest.mark.parametrize("route", ["tall", "wide", "batches"])
-def test_small_axes_survive(library, rng, route):
+def test_small_axes_survive(library, rng, monkeypatch, route):
+    by_rows = calls_of(monkeypatch, by_scatter, "_wide")
     rotation = np.linalg.qr(rng.standard_normal((900 if route == "wide" else 3, 3)))[0]
     X = rng.standard_normal((500, 3)) * (1, 1e-4, 1e-9) @ rotation.T
     model, data = PCA(3, whiten=True), library.put(X)
     in_batches(model, data, 70) if route == "batches" else model.fit(data)
     assert_allclose(library.get(model.explained_variance_), principal_axes(X, 3)[0], rtol=1e-6)
     assert_close(np.cov(library.get(model.transform(data)).T), np.eye(3), 1e-6)
+    assert bool(by_rows) == (route == "wide")
 
 
 def test_small_axes_survive_in_large_float32_data(rng):
@@ -196,13 +199,19 @@ def test_indefinite_distances_give_their_positive_axes(library):
     assert_allclose((scores**2).sum(axis=0), [*expected, 0, 0], rtol=1e-12)
 
 
-@pytest.mark.parametrize("size", [100, 700, 3000])
-def test_eigenvalues_are_ordered_by_value(size):
+@pytest.mark.parametrize(
+    ("size", "searches"), [(100, []), (700, ["narrow"]), (700, ["random"]), (1500, ["sketch"])]
+)
+@pytest.mark.host_only
+def test_eigenvalues_are_ordered_by_value(monkeypatch, solver, size, searches):
+    if searches:
+        force_search(monkeypatch, searches[0])
     with pytest.warns(UserWarning, match="not Euclidean"):
         values = ClassicalMDS(3, metric="precomputed").fit(ring(size)).eigenvalues_
     circulant = np.sort(np.fft.fft(-0.5 * ring(size)[0] ** 2).real[1:])
     assert_allclose(values, circulant[::-1][:3], rtol=1e-8)
     assert size != 100 or round(values[2]) == 2823
+    assert solver.searches[:1] == searches
 
 
 @pytest.mark.host_only
@@ -219,7 +228,7 @@ def test_repeated_eigenvalues_are_all_found(monkeypatch, solver, start):
     assert solver.searches.count(start) == 10
 
 
-@pytest.mark.parametrize(("clusters", "rows_each", "count"), [(2, 7, 20), (9, 2, 30)])
+@pytest.mark.parametrize(("clusters", "rows_each", "count"), [(2, 4, 22), (9, 2, 30)])
 def test_far_clusters_are_found_for_every_seed(monkeypatch, solver, clusters, rows_each, count):
     force_search(monkeypatch, "sketch")
     roll = swiss_roll(1500, noise=0.05, random_state=0)[0]
@@ -253,14 +262,29 @@ def test_one_wrong_distance_is_found_for_every_seed(rng, monkeypatch, solver):
     assert solver.refutations
 
 
-@routes
-def test_an_identity_kernel_matrix(method):
-    for size in [*range(20, 120), 3000]:
-        with pytest.warns(UserWarning, match="gamma=1 is too large"):
-            model = KernelPCA(2, kernel="rbf", gamma=1, method=method).fit(
-                100.0 * np.arange(size)[:, None]
-            )
-        assert_allclose(model.eigenvalues_, [1, 1], rtol=1e-12)
+def fit_identity(size, method):
+    model = KernelPCA(2, kernel="rbf", gamma=1, method=method)
+    with pytest.warns(UserWarning, match="gamma=1 is too large"):
+        return model.fit(100.0 * np.arange(size)[:, None])
+
+
+def test_a_dense_identity_kernel_matrix(solver):
+    """LAPACK returns too few pairs from so tight a cluster, at some sizes."""
+    for size in range(20, 120):
+        assert_allclose(fit_identity(size, "stored").eigenvalues_, [1, 1], rtol=1e-12)
+    assert not solver.searches
+
+
+@pytest.mark.host_only
+@starts
+def test_iterating_on_an_identity_kernel_matrix(monkeypatch, solver, start):
+    """Nothing exceeds 1, so a refutation could come only from the guard's own rounding."""
+    force_search(monkeypatch, start, landmarks=16)
+    sizes = [*range(20, 120, 3), 1000]
+    for size in sizes:
+        assert_allclose(fit_identity(size, "streamed").eigenvalues_, [1, 1], rtol=1e-12)
+    assert solver.searches.count(start) >= len(sizes) - 1
+    assert not solver.refutations
 
 
 def test_pca_of_an_identity_matrix():
@@ -270,11 +294,12 @@ def test_pca_of_an_identity_matrix():
 
 @routes
 @pytest.mark.filterwarnings("ignore:.*too large for these data")
-def test_a_clustered_spectrum(library, rng, method):
+def test_a_clustered_spectrum(library, rng, solver, method):
     X = rng.standard_normal((250, 10)).astype("float32")
     model = KernelPCA(8, kernel="rbf", gamma=8, method=method).fit(library.put(X))
     expected = eigenpairs(centre(oracles.kernel(X, gamma=8)), 8)[0]
     assert_allclose(library.get(model.eigenvalues_), expected, rtol=1e-5)
+    assert solver.searches == ([] if method == "auto" else ["random"])
 
 
 @routes
@@ -286,11 +311,17 @@ def test_a_clustered_spectrum(library, rng, method):
         ((3000, 3), 10, {"n_components": 12, "kernel": "poly", "degree": 2}, 9),
     ],
 )
-def test_columns_beyond_the_rank_are_zero(library, rng, method, shape, offset, options, rank):
+def test_columns_beyond_the_rank_are_zero(
+    library, rng, monkeypatch, solver, method, shape, offset, options, rank
+):
+    start = "sketch" if shape[0] > 1000 else "random"
+    if method == "streamed":
+        force_search(monkeypatch, start)
     X = library.put((rng.standard_normal(shape) + offset).astype("float32"))
     model = KernelPCA(method=method, **options)
     for scores in (model.fit_transform(X), model.transform(X + 1)):
         assert list(library.get(scores).any(axis=0)) == [k < rank for k in range(scores.shape[1])]
+    assert method == "auto" or solver.searches == [start]
     assert model.set_params(remove_zero_eig=True).fit(X).transform(X).shape[1] == rank
     if shape[0] < 1000:
         assert model.set_params(n_components=None).fit_transform(X).shape[1] == rank
@@ -308,11 +339,12 @@ def test_the_preimage_keeps_the_mean(library, rng, options, error):
 
 @pytest.mark.parametrize("scale", [1e-6, 1e-100, 1e100])
 @pytest.mark.parametrize("size", [50, 500])
-def test_distances_have_no_absolute_threshold(library, rng, scale, size):
+def test_distances_have_no_absolute_threshold(library, rng, solver, scale, size):
     D = squareform(pdist(rng.standard_normal((size, 4))))
     model = ClassicalMDS(4, metric="precomputed").fit(library.put(D * scale))
     expected = eigenpairs(oracles.inner_products(D), 4)[0]
     assert_allclose(library.get(model.eigenvalues_), expected * scale**2, rtol=1e-8)
+    assert bool(solver.searches) == (size == 500)
 
 
 @pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
@@ -380,10 +412,12 @@ def test_indices_past_32_bits():
         np.testing.assert_array_equal(rows.block(corner, columns=columns), 2 - 2 * np.eye(3))
 
 
-def test_a_fit_past_32_bit_sizes():
+def test_a_fit_past_32_bit_sizes(solver):
+    """The matrix has more than 2^31 entries, and the fit visits each of them."""
     X = swiss_roll(46_341, dtype="float32", random_state=0)[0]
     model = KernelPCA(2, kernel="rbf", gamma=0.01, method="streamed").fit(X)
     assert model.method_ == "streamed"
+    assert solver.searches == ["sketch"]
     vectors = oracles.wide(model.eigenvectors_)
     rows = slice(-200, None)
     errors = oracles.kernel(X[rows], X, gamma=0.01) @ vectors - vectors[rows] * model.eigenvalues_

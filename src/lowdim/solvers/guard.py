@@ -138,7 +138,7 @@ class Guard:
             coupling = backend.inner(claim.others.images, directions) / claim.threshold
             coupling = self._over_gaps @ (self._to_others @ coupling)
             images = images + backend.matmul(claim.others.images, coupling)
-        images = directions - images / claim.threshold
+        images = self._outside(directions - images / claim.threshold)
         curvatures = self._dots(directions, images)
         # A probe that is short enough rests, because further steps would end in rounding noise.
         is_open = self._squares > self._accepted_square
@@ -149,8 +149,9 @@ class Guard:
             self.directions = None
             return
         if self._preconditioner:
-            images = self._preconditioner(self._outside(images))
+            images = self._preconditioner(images)
         lengths = np.where(is_open, np.sqrt(self._squares) * CPU.reciprocal(curvatures), 0.0)
+        # A long step magnifies the rounding that lies inside the basis, where H is not defined.
         self._residuals = self._outside(self._residuals - images * backend.upload(lengths))
         self._turn(is_open)
 
