@@ -1,5 +1,6 @@
 """A GPU with the portable kernels: its sizes, its memory, and sums that keep their digits."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -18,10 +19,15 @@ _RUN = 512
 _MOST_SOLVER_ENTRIES = 16_384**2
 # Along each side of a fused tile whose kernel has failed: few launches, and little memory.
 _FALLBACK_PIECES = 16
+# An array of this size comes to the host as fast as one number, and is judged without a launch.
+_SMALL_ENTRIES = 1024
+
+_HOST = NumpyBackend()
 
 
 class GpuBackend(Backend):
     tile_edge = 8192
+    # A pass over such a block takes a millisecond, which hides the launches around it.
     block_bytes = 2**32
     speed = 100
     dense_size = 1536
@@ -66,8 +72,19 @@ class GpuBackend(Backend):
     def lapack(self, name: str, *arrays: Array, **options: Any) -> Any:
         if np.prod(arrays[0].shape) <= _MOST_SOLVER_ENTRIES:
             return super().lapack(name, *arrays, **options)
-        result = NumpyBackend().lapack(name, *map(self.to_host, arrays), **options)
+        result = _HOST.lapack(name, *map(self.to_host, arrays), **options)
         return tuple(map(self.upload, result)) if isinstance(result, tuple) else self.upload(result)
+
+    def _is_small(self, array: Array) -> bool:
+        return math.prod(array.shape) <= _SMALL_ENTRIES
+
+    def all_finite(self, array: Array) -> bool:
+        if self._is_small(array):
+            return _HOST.all_finite(self.to_host(array))
+        return super().all_finite(array)
+
+    def peak(self, array: Array) -> float:
+        return _HOST.peak(self.to_host(array)) if self._is_small(array) else super().peak(array)
 
     def piece_edge(self, size: int) -> int:
         return max(super().piece_edge(size), -(-size // _FALLBACK_PIECES))
