@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from lowdim.cli.main import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # CI itself runs the first, and the others install, serve, or need a GPU.
 OTHER_PROGRAMS = ("python3 -m venv ", "pip install ", "dask ", "python benchmarks/on_gpu.py ")
 
