@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 from scipy.linalg.lapack import dgejsv
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 TOL = {"float32": 1e-5, "float64": 1e-8}
 KERNELS = ["rbf", "laplacian", "poly", "sigmoid", "cosine", "linear"]
@@ -101,7 +102,8 @@ def graded_axes(X, weights=None, center=True):
         basis = np.linalg.qr(np.sqrt(weights)[:, None], "complete")[0][:, 1:]
         X = basis.T @ X
     is_wide = len(X) < X.shape[1]
-    singular, left, right, work, _, status = dgejsv(wide(X.T if is_wide else X), joba=2, jobp=1)
+    with threadpool_limits(1):  # its many small steps would wait for the threads
+        singular, left, right, work, _, status = dgejsv(wide(X.T if is_wide else X), joba=2, jobp=1)
     assert status == 0
     scores, axes = (right, left) if is_wide else (left, right)
     scores = scores if basis is None else basis @ scores

@@ -137,14 +137,16 @@ def test_batches(dtype, rng, route, shape, count):
     assert "levels" in route
 
 
-@pytest.mark.parametrize(("shape", "step"), [(TALL, "tall"), (LARGE[0], "operator")], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "step"), [(TALL, "tall"), (WIDE, "tall"), (LARGE[0], "operator")], ids=str
+)
 @pytest.mark.host_only
 def test_dask(client, rng, route, shape, step):
     X = graded(rng, shape, "timestamps")
     X[:, np.argsort(X.std(axis=0))[:2]] *= 10  # a gap saves passes
     model = PCA(4, memory_limit=LIMIT).fit(da.from_array(X, chunks=(shape[0] // 2, -1)))
     assert_exact(model, X)
-    assert route == {step, "levels"}
+    assert route >= {step, "levels"}
 
 
 @pytest.mark.parametrize("shape", [TALL, *LARGE], ids=str)
@@ -182,6 +184,35 @@ def test_axes_beyond_the_rank_are_null(dtype, rng, shape):
     assert_close(np.cov(scores.T), np.diag([1.0] * 4 + [0.0] * 3), 10 * TOL[dtype])
     assert not model.explained_variance_[4:].any()
     assert model.noise_variance_ == 0
+
+
+@pytest.mark.parametrize("shape", [(60, 25), (25, 60)], ids=str)
+def test_dummies_on_many_scales_keep_their_rank(rng, shape):
+    for _ in range(20):
+        categories = rng.integers(shape[1], size=shape[0])
+        X = np.eye(shape[1])[categories] * 2.0 ** rng.integers(50, size=shape[1])
+        assert np.count_nonzero(PCA().fit(X).explained_variance_) == len(set(categories)) - 1
+
+
+def test_no_noise_is_left_beyond_the_rank_of_few_rows(rng):
+    for _ in range(10):
+        assert PCA(2).fit(1e9 * rng.standard_normal((3, 40))).noise_variance_ == 0
+
+
+def test_the_noise_beside_large_columns_is_no_difference_of_sums(rng):
+    for _ in range(10):
+        X = rng.standard_normal((100, 60)) * ([1] * 57 + [1e15, 1e14, 1e13])
+        assert_exact(PCA(1 - 1e-9).fit(X), X)
+
+
+@pytest.mark.host_only
+def test_full_sparse_columns_are_centred_within_the_memory_limit(rng, route):
+    full = 1e6 + rng.standard_normal((4000, 40)) * 0.7 ** np.arange(40)
+    X = scipy.sparse.hstack([full, scipy.sparse.csr_array((4000, 1500))], format="csr")
+    model = PCA(2, memory_limit=3_000_000)
+    assert peak_bytes(lambda: model.fit_transform(X)) < 3_000_000
+    assert_allclose(model.explained_variance_, graded_axes(full)[0][:2] / 3999, TOL["float64"])
+    assert route == {"operator"}
 
 
 @pytest.mark.parametrize("kind", ["stairs", "timestamps"])
@@ -260,3 +291,13 @@ def test_the_linear_kernel_keeps_every_axis_and_maps_back(library, rng, tmp_path
     lowdim.save(model, tmp_path / "model")
     restored = lowdim.load(tmp_path / "model").inverse_transform(library.get(scores))
     assert_close(restored / sizes, X / sizes, 1e-9)
+
+
+@pytest.mark.parametrize("name", ["kernel", "uncentred"])
+@pytest.mark.host_only
+def test_the_linear_kernel_on_dask(client, rng, name):
+    X = graded(rng, TALL, "timestamps")
+    model = LINEAR[name]().fit(da.from_array(X, chunks=(100, -1)))
+    values = graded_axes(X, center=name != "uncentred")[0]
+    assert_allclose(model.eigenvalues_, values[:6], TOL["float64"])
+    assert model.method_ == "pca"

@@ -17,6 +17,8 @@ from lowdim.solvers.operators import dense_by_products
 # column is centred first if they share three, going by this many rows.
 _SHARED_DIGITS = 1e-3
 _ROWS_SEEN = 8
+# Of the memory for blocks. Shifting a sparse block takes about three times its size besides.
+_COPIES_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,12 @@ class CentredRows:
         columns = self._offset_columns
         return host.shift_columns(block, columns, self.mean[columns]) if columns.shape[0] else block
 
+    def beside_copies(self, job: Job) -> Job:
+        """The job by which to size blocks, less what `sparse_block` needs to shift them."""
+        if not (self.rows.stays_sparse and self._offset_columns.shape[0]):
+            return job
+        return job.reserve(_COPIES_SHARE * max(job.budget, 0), "Centring the full columns")
+
     def sparse_scorer(self, vectors: Array) -> Callable[[slice], Array]:
         """For sparse rows: the product of a block with the float64 `vectors`."""
         offset = self.implicit_mean @ vectors
@@ -87,6 +95,7 @@ class CentredRows:
         rows, backend = self.rows, self.rows.backend
         vectors, width = self._operand(vectors), vectors.shape[1]
         if rows.stays_sparse:
+            job = self.beside_copies(job)
             return map_rows(job, rows, self.sparse_scorer(vectors), width, dtype, sparse=True)
 
         def fill(span: slice, out: Array) -> Array:
@@ -144,7 +153,8 @@ class CentredRows:
         rows = self.rows
         # Long enough that adding up the blocks' results costs little beside making them.
         at_least = int((8 if rows.stays_sparse else 256) * rows.width / rows.entries_per_row)
-        blocks = job.blocks(rows.count, 16 * (rows.entries_per_row + width), at_least)
+        row_bytes = 16 * (rows.entries_per_row + width)
+        blocks = self.beside_copies(job).blocks(rows.count, row_bytes, at_least)
         each = 48 * rows.width * width
         total = summarise(job, "multiplying", lambda span: Sum(of_block(span)), blocks, each).total
         return rows.backend.cast(total)

@@ -6,8 +6,10 @@ from lowdim.backends import Array, Precision, backend_of
 from lowdim.backends.precision import EPS
 from lowdim.solvers.moments import ColumnMoments, Factor, Mean, Scatter
 
-#: Of the variance of the columns that a null axis combines: what float64 arithmetic can leave.
-NULL_SHARE = (64 * EPS["float64"]) ** 2
+#: Of a variance: what float64 arithmetic can leave where it cancels. Trials left up to (14 eps)^2.
+ARITHMETIC_SHARE = (64 * EPS["float64"]) ** 2
+# Of the variance of the columns that a null axis combines. Levels may each add the above.
+_NULL_SHARE = 16 * ARITHMETIC_SHARE
 #: Entries with few digits to spare may still be exact, so no more of a variance counts as rounding.
 MOST_ROUNDING = 1e-4
 
@@ -61,7 +63,7 @@ def drop_rounding(
     shares = directions**2
     of_input = rounding_gain(moments) * (input_rounding(moments, dtype) @ shares)
     of_input = xp.minimum(of_input, MOST_ROUNDING * values[0])
-    return xp.where(values > of_input + NULL_SHARE * (moments.squares @ shares), values, 0.0)
+    return xp.where(values > of_input + _NULL_SHARE * (moments.squares @ shares), values, 0.0)
 
 
 def without_axes(vectors: Array, axes: Array, sweeps: int = 2) -> Array:

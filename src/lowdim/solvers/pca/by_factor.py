@@ -20,7 +20,7 @@ from lowdim.solvers.moments import (
     summarise,
 )
 from lowdim.solvers.pca import by_levels
-from lowdim.solvers.pca.axes import NULL_SHARE, Axes
+from lowdim.solvers.pca.axes import ARITHMETIC_SHARE, Axes
 from lowdim.solvers.pca.deflation import DeflatedScatter
 from lowdim.solvers.pca.problem import Problem
 from lowdim.solvers.pca.resolution import Level, is_graded, judge, try_scatter
@@ -102,7 +102,7 @@ def axes_of_factor(problem: Problem, factor: Factor, passes: int) -> Axes:
         level = replace(level, vectors=scores * backend.reciprocal(backend.column_norms(scores)))
     else:
         left, singular, right = backend.lapack("svd", root, full_matrices=False)
-        noise = NULL_SHARE * float(singular[0]) ** 2
+        noise = ARITHMETIC_SHARE * float(singular[0]) ** 2
         values = xp.where(singular**2 > noise, singular**2, 0.0)
         # The singular values are off by sqrt(noise) at most.
         level = Level(values, left, noise / problem.tol).within_rank(rank)

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from lowdim.backends import Array
 from lowdim.solvers.moments import ColumnMoments, Factor
-from lowdim.solvers.pca.axes import NULL_SHARE, Axes, drop_rounding, input_rounding
+from lowdim.solvers.pca.axes import ARITHMETIC_SHARE, Axes, drop_rounding, input_rounding
 from lowdim.solvers.pca.deflation import DeflatedScatter
 from lowdim.solvers.pca.problem import Problem
 from lowdim.solvers.pca.resolution import Level, level_of_matrix
@@ -22,9 +22,6 @@ LevelSolver: TypeAlias = Callable[[Problem, DeflatedScatter, int | None], Level]
 
 # Of a level's top: what is locked even if `tol` is below the reach of float64.
 _LEAST_DEPTH = 1e-2
-# A column's unit vector lies in the axes if no more of its squared length is outside them. That
-# is also the relative change of the later variances from leaving the column out.
-_INSIDE = 1e-13
 # Random vectors that measure the rounding of the next level's products.
 _PROBES = 4
 
@@ -95,7 +92,7 @@ def _lock(operator: DeflatedScatter, vectors: Array, values: Array) -> DeflatedS
 def _retire_columns(
     operator: DeflatedScatter, moments: ColumnMoments, rounding: Array, leftovers: Array
 ) -> DeflatedScatter:
-    """Leaves out the columns that lie in the axes, or of which only rounding is left."""
+    """Leaves out the columns of which only rounding is left, which changes the rows by no more."""
     backend = operator.backend
     shares = operator.axes**2
     outside = 1 - backend.xp.sum(shares, axis=1)
@@ -104,9 +101,9 @@ def _retire_columns(
         """A column's leftover has its own rounding, and that of the scores it is rid of."""
         return squares + shares @ (squares @ shares)
 
-    of_arithmetic = NULL_SHARE * with_axes(moments.squares)
+    of_arithmetic = ARITHMETIC_SHARE * with_axes(moments.squares)
     of_input = outside * with_axes(rounding)
-    is_live = (outside > _INSIDE) & (leftovers > of_arithmetic + of_input)
+    is_live = leftovers > of_arithmetic + of_input
     return replace(operator, live=operator.live * backend.cast(is_live))
 
 

@@ -34,11 +34,11 @@ def memory(side: int) -> int:
 
 def solve(problem: Problem) -> Axes:
     rows, side = problem.rows, problem.side
-    if problem.is_by_rows and isinstance(problem.wanted, int):
-        problem.with_room_for(problem.wanted)
     problem.reserve(memory(side), f"PCA through a {side:,} x {side:,} matrix")
     # The blocks are gone by the time of that peak, so they may use half of it.
     problem = problem.reserve(memory(side) / 2, "PCA")
+    if problem.is_by_rows and isinstance(problem.wanted, int):
+        problem.with_room_for(problem.wanted)
     # float32 resolves the last axes only of a spectrum that is all but flat.
     wants_last = problem.wanted == "mle" or (
         isinstance(problem.wanted, int) and problem.wanted > max(0.9 * side, 16)

@@ -123,7 +123,7 @@ def _split(
         return Sum(lengths**2)
 
     entries = rows.entries_per_row + sum(loadings.shape)
-    blocks = job.blocks(rows.count, 24 * entries, at_least=256)
+    blocks = centred.beside_copies(job).blocks(rows.count, 24 * entries, at_least=256)
     return summarise(job, "deflating", of_block, blocks, 32 * loadings.shape[0])
 
 

@@ -123,9 +123,7 @@ class Problem:
         `beyond` is the sum of the eigenvalues after `values`, if a difference would cancel.
         """
         xp, paired = self.backend.xp, directions.shape[1]
-        shape = self.rows.count, self.rows.width
-        shape = summary.root.shape if isinstance(summary, Factor) else shape
-        if values.shape[0] >= min(*shape, int(xp.count_nonzero(moments.squares))):
+        if values.shape[0] >= self.rank(moments):
             beyond = 0.0
         leading = drop_rounding(values[:paired], directions, moments, self.rows.dtype)
         order = xp.argsort(-leading, stable=True)

@@ -49,6 +49,7 @@ def judge(
     problem: Problem, level: Level, moments: ColumnMoments, rank: int, dtype: Precision
 ) -> Verdict:
     """Of a scatter matrix of at most that rank, whose products were taken in `dtype`."""
+    xp = problem.backend.xp
     values = level.values
     needed = problem.needed(values, moments, rank)
     if needed < 1:
@@ -57,7 +58,10 @@ def judge(
     # The variance that is left over counts too: it is the noise level of the likelihood.
     remainder = total = moments.total
     if needed < rank:
-        remainder -= float(problem.backend.xp.sum(values[:needed]))
+        if values.shape[0] >= rank:
+            remainder = float(xp.sum(values[needed:]))
+        else:
+            remainder -= float(xp.sum(values[:needed]))
         if smallest < MOST_ROUNDING * total and _may_be_rounding(problem, smallest, moments):
             return "needs a root"
     if problem.tol * min(smallest, remainder) >= level.floor:
