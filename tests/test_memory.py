@@ -2,13 +2,17 @@ import re
 
 import numpy as np
 import oracles
+import pandas as pd
 import pytest
 import scipy.sparse
 from oracles import peak_bytes
 
 from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
+from lowdim.backends import CPU
 from lowdim.backends.memory import cgroup_headroom, parse_size
+from lowdim.blocks.job import Job
 from lowdim.datasets import swiss_roll
+from lowdim.gram import full_check
 
 pytestmark = pytest.mark.host_only
 
@@ -132,3 +136,71 @@ def test_container_limits_count_at_every_level(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert cgroup_headroom(tmp_path, tmp_path / "membership") == [500, 70]
+
+
+def mixed_frame(rng):
+    X = rng.standard_normal((40_000, 30)) * 0.7 ** np.arange(30)
+    return pd.DataFrame(X).astype({0: "float32"})
+
+
+def uneven_sparse_rows(rng):
+    """Most entries are in the first rows, as when documents are sorted by length."""
+    shapes = ((200, 0.9), (7800, 0.004))
+    parts = [scipy.sparse.random_array((count, 500), density=d, rng=rng) for count, d in shapes]
+    return scipy.sparse.csr_array(scipy.sparse.vstack(parts) * 0.8 ** np.arange(500))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [mixed_frame, uneven_sparse_rows, lambda rng: uneven_sparse_rows(rng).tocsc()],
+    ids=["frame", "csr", "csc"],
+)
+def test_blocks_of_any_table_stay_within_the_limit(rng, table):
+    X, model = table(rng), Standardizer(memory_limit=1.5e6)
+    assert peak_bytes(lambda: model.fit(X)) < 1.5e6
+    np.testing.assert_allclose(model.mean_, oracles.wide(X).mean(axis=0), 1e-9, 1e-14)
+
+
+def test_the_list_of_blocks_takes_no_room():
+    job = Job.start(CPU, "1MB")
+    assert peak_bytes(lambda: job.blocks(10**9, 1000)) < 10_000
+    assert job.blocks(10**9, 1000)[-1].stop == 10**9
+
+
+@pytest.mark.parametrize("form", ["wide", "integers", "sparse", "precomputed"])
+@pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
+def test_landmarks_fit_into_the_size_that_their_refusal_names(rng, monkeypatch, form):
+    monkeypatch.setattr(full_check, "_QUICK_WORK", 0)
+    model = KernelPCA(2, kernel="rbf", gamma="variance", n_landmarks=100, memory_limit="800kB")
+    if form == "precomputed":
+        X = oracles.kernel(rng.standard_normal((1500, 3)))
+        model.set_params(kernel=form, gamma=None)
+    elif form == "sparse":
+        X = scipy.sparse.random_array((2000, 3000), density=0.03, format="csr", rng=rng)
+    else:
+        X = rng.integers(100, size=(1000, 800) if form == "wide" else (10_000, 30))
+    with pytest.raises(MemoryError, match="lower n_landmarks") as refusal:
+        model.fit(X)
+    limit = parse_size(re.search(r"needs (.*), but", str(refusal.value))[1])
+    model.set_params(memory_limit=limit)
+    results = 16 * X.shape[0]
+    assert peak_bytes(lambda: model.fit(X)) < limit + results
+    assert peak_bytes(lambda: model.transform(X)) < limit + results
+    assert model.method_ == "landmarks"
+
+
+def test_unit_rows_with_no_room_for_their_scales(tmp_path, rng):
+    X = rng.standard_normal((200_000, 4)) * [1, 0.7, 0.2, 0.1]
+    np.save(tmp_path / "rows.npy", X)
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    model = KernelPCA(2, kernel="cosine", memory_limit="1MB")
+    assert peak_bytes(lambda: model.fit(mapped)) < 1e6
+    variances = oracles.principal_axes(X / np.linalg.norm(X, axis=1)[:, None], 2)[0]
+    np.testing.assert_allclose(model.eigenvalues_, variances * (len(X) - 1), 1e-8)
+
+
+def test_a_fit_holds_one_result_for_each_row(rng):
+    X, model = rng.random((200_000, 1)), KernelPCA(4, kernel="rbf", memory_limit="3MB")
+    assert peak_bytes(lambda: model.fit(X)) < 3e6 + model.eigenvectors_.nbytes
+    assert model.method_ == "fourier"
+    np.testing.assert_allclose(np.linalg.norm(model.eigenvectors_, axis=0), 1, 1e-7)

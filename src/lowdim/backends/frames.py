@@ -9,7 +9,7 @@ from lowdim.backends.entries import check_numeric, from_objects, refuse_dtype, u
 from lowdim.backends.precision import Array
 from lowdim.backends.selections import Selection, length
 from lowdim.backends.sparse_tables import SparseFrame
-from lowdim.backends.tables import Table
+from lowdim.backends.tables import Table, pandas_block
 
 
 def _column(label: Any, name: str) -> str:
@@ -54,7 +54,7 @@ class PandasTable(Table):
         self._is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
 
     def _read(self, rows: Selection, columns: slice) -> Array:
-        block = self.source.iloc[rows, columns]
+        block = pandas_block(self.source, rows, columns)
         holds_objects = self._holds_objects[columns]
         if self._is_plain and not holds_objects.any():
             return block.to_numpy(self.dtype)

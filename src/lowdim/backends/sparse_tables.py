@@ -9,7 +9,7 @@ from lowdim.backends import host
 from lowdim.backends.entries import check_numeric
 from lowdim.backends.precision import Array
 from lowdim.backends.selections import Selection, length, spans
-from lowdim.backends.tables import Table
+from lowdim.backends.tables import Table, pandas_block
 
 # Entries of a COO matrix that are looked through at a time: their masks stay in the cache.
 _SCANNED_ENTRIES = 2**15
@@ -83,7 +83,7 @@ class SparseFrame(SparseTable):
         return Table.whole(self)
 
     def _read(self, rows: Selection, columns: slice) -> Array:
-        return _canonical(self.source.iloc[rows, columns].sparse.to_coo())
+        return _canonical(pandas_block(self.source, rows, columns).sparse.to_coo())
 
 
 def _canonical(matrix: Array) -> Array:

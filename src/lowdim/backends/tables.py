@@ -101,6 +101,12 @@ def whole(data: Array | Table) -> Array:
     return data.whole() if isinstance(data, Table) else data
 
 
+def pandas_block(frame: Any, rows: Selection, columns: slice) -> Any:
+    """frame.iloc[rows, columns], for which pandas may first copy the whole of those columns."""
+    block = frame.iloc[rows]
+    return block if length(columns) == frame.shape[1] else block.iloc[:, columns]
+
+
 class SlicedTable(Table):
     """An array with a mask or of Python objects, or one that only slices like NumPy's, as HDF5."""
 

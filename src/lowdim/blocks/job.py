@@ -1,12 +1,13 @@
 """What one call may use: a back end, its threads, a memory budget and a progress bar."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from lowdim.backends import Backend
+from lowdim.backends.crowding import Crowding
 from lowdim.backends.memory import format_size, parse_size
-from lowdim.backends.selections import Selection, length, spans
+from lowdim.backends.selections import Selection, Spans, length, spans
 
 __all__ = ["Job", "MemoryLimitError", "Selection", "length", "spans"]
 
@@ -30,6 +31,8 @@ class Job:
     limit_is_given: bool = True
     verbose: bool = False
     reserved: int = 0
+    #: Of sparse rows, since the sizes of blocks are worked out for an average row.
+    crowding: Crowding = field(default_factory=Crowding)
 
     @classmethod
     def start(cls, backend: Backend, memory_limit: Any = None, verbose: bool = False) -> "Job":
@@ -81,18 +84,19 @@ class Job:
     def quiet(self) -> "Job":
         return replace(self, verbose=False)
 
-    def blocks(self, total: int, bytes_each: float, at_least: int = 1) -> list[slice]:
+    def blocks(self, total: int, bytes_each: float, at_least: int = 1) -> Sequence[slice]:
         """Slices of rows that need `bytes_each`: cache-sized, or `at_least` long if that fits."""
         self.reserve(2 * bytes_each, "Working on one row at a time")
         threads = self.backend.thread_count()
         affordable = (self.budget + _HEADROOM) / (2 * threads * bytes_each)
+        affordable = self.crowding.affordable(affordable)
         cached = self.backend.block_bytes / bytes_each
         if total > cached / 4:  # enough to be worth sharing out
             cached = min(cached, max(total / threads + 32, cached / 8))
         rows = int(min(max(cached, at_least), affordable))
         if total > rows > 0:  # the same number of blocks for each thread
             rows = min(rows, 32 + total // (-(-total // (rows * threads)) * threads))
-        return spans(total, rows - rows % 32 if rows > 32 else rows, multiple=32)
+        return Spans.of(total, rows - rows % 32 if rows > 32 else rows, multiple=32)
 
     def steps(self, label: str, count: int) -> Iterable[int]:
         """range(count), for a loop whose own steps show no progress."""

@@ -1,6 +1,7 @@
 """Class labels of any type. They are read in slices on the host, but for integers on a GPU."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -52,7 +53,7 @@ class Labels:
         objects = max(map(sys.getsizeof, probe.flat)) if probe.dtype.kind == "O" else 0
         return _INDEX_BYTES + _COPIES * probe.itemsize + objects
 
-    def slices(self, job: Job) -> list[slice]:
+    def slices(self, job: Job) -> Sequence[slice]:
         return spans(self.count, max(job.budget // (2 * self.work_bytes), _SHORTEST_SLICE))
 
     def encoded(self, job: Job) -> tuple[Job, "Codes"]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from lowdim.backends import CPU, Array, Backend, Precision, backend_for, move
+from lowdim.backends.crowding import Crowding
 from lowdim.backends.memory import format_size
 from lowdim.backends.precision import ITEMSIZE
 from lowdim.backends.tables import Table
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _MOST_ATTEMPTS = 6
+# The most that any pass takes for a stored entry of a block.
+_BLOCK_ENTRY_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Placement:
         backend = CPU if rows.is_sparse else backend
         # Even one small product on BLAS's threads would leave them spinning beside ours.
         with backend.activate(), backend.parallel():
-            job = Job.start(backend, self.memory_limit, self.verbose)
+            job = _with_crowding(Job.start(backend, self.memory_limit, self.verbose), rows)
             for _ in range(_MOST_ATTEMPTS):
                 try:
                     return _with_array(job, rows.on(backend), work)
@@ -53,6 +56,14 @@ class Placement:
             f"{backend} ran out of memory, also with a budget of {format_size(2 * job.limit)}. "
             "Free some of its memory, or keep the data on the host and pass device='cuda'."
         )
+
+
+def _with_crowding(job: Job, rows: Rows) -> Job:
+    """Measured only if a block with all the entries would not fit."""
+    if rows.is_spread or not rows.is_sparse or _BLOCK_ENTRY_BYTES * rows.data.nnz < job.budget:
+        return job
+    matrix = rows.data.source if isinstance(rows.data, Table) else rows.data
+    return replace(job, crowding=Crowding.of(matrix))
 
 
 def _with_array(job: Job, rows: Rows, work: Callable[[Job, Rows], Result]) -> Result:

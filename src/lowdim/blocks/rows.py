@@ -73,7 +73,10 @@ class Rows:
         if length(span) == self.count:
             return self
         moved = None if self.moved is None else self.moved[span, :]
-        data = self.data.part(span) if isinstance(self.data, Table) else self.data[span, :]
+        if isinstance(self.data, Table):
+            data = self.data.part(span)
+        else:
+            data = host.sparse_rows(self.data, span) if self.is_sparse else self.data[span, :]
         return replace(self, data=data, moved=moved, skipped=self.skipped + span.start)
 
     def taken(self, numbers: Array) -> "Rows":
@@ -210,8 +213,10 @@ class Rows:
         assert best is not None
         return best
 
-    def refuse_non_finite(self, within: slice | None = None, *, allow_nan: bool = False) -> None:
-        """Name the first NaN or inf, if there is one.
+    def refuse_non_finite(
+        self, within: slice | None = None, *, allow_nan: bool = False, job: Job | None = None
+    ) -> None:
+        """Name the first NaN or inf, if there is one, within the budget of a `job`.
 
         Passes over the data call this when their result is not finite, so no pass is spent on it.
         """
@@ -234,6 +239,7 @@ class Rows:
 
         with watching(backend, refuse) as require:
             entries = min(backend.block_bytes // 32, 2**22)
+            entries = min(entries, job.budget // 48) if job else entries
             for piece in spans(length(within), int(entries / self.entries_per_row)):
                 rows = slice(within.start + piece.start, within.start + piece.stop)
                 require(~xp.any(faults(rows)[1]), rows)

@@ -1,13 +1,20 @@
 """Tables that are computed from other arrays a block at a time, and never held."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from lowdim.backends import Array, Backend, Precision, host
-from lowdim.blocks.job import Job, Selection, length
+from lowdim.blocks.job import Job, Selection, length, spans
 from lowdim.blocks.mapping import map_rows
 from lowdim.blocks.rows import Rows, adopted, as_rows
+
+# Of the budget: what the scales of unit rows may take without being reserved.
+_SCALES_SHARE = 1 / 16
+# Read at a time beside a block: 32 kB, which any budget has room for.
+_PIECE_ENTRIES = 2**12
 
 
 @dataclass(frozen=True)
@@ -54,18 +61,20 @@ def as_distance_matrix(data: Any) -> Rows:
 class UnitRows(Rows):
     """Rows scaled to length 1, in float64. Zero rows stay zero."""
 
-    scales: Array = field(default=None)
+    #: None if there was no room to hold them: each block then finds its own.
+    scales: Array | None = None
 
     @classmethod
     def of(cls, job: Job, rows: Rows) -> "UnitRows":
-        backend, sparse = rows.backend, rows.stays_sparse
+        if 8 * rows.count > _SCALES_SHARE * job.budget:
+            return cls(**vars(rows))
+        sparse = rows.stays_sparse
 
-        def squared_lengths(span: slice) -> Array:
-            block = rows.block(span, "float64", sparse=sparse)
-            return backend.row_squares(block)[:, None]
+        def scales_of(span: slice) -> Array:
+            return _unit_scales(rows.backend, rows.block(span, "float64", sparse=sparse))
 
-        squares = map_rows(job.quiet(), rows, squared_lengths, 1, "float64", sparse=sparse)
-        return cls(**vars(rows), scales=backend.reciprocal(backend.xp.sqrt(squares)))
+        scales = map_rows(job.quiet(), rows, scales_of, 1, "float64", sparse=sparse)
+        return cls(**vars(rows), scales=scales)
 
     @property
     def dtype(self) -> Precision:
@@ -81,7 +90,29 @@ class UnitRows(Rows):
     ) -> Array:
         backend = self.backend
         block = super().block(rows, "float64", columns=columns, sparse=sparse)
-        scales = backend.take_rows(self.scales, backend.indices(rows))
+        if self.scales is not None:
+            scales = backend.take_rows(self.scales, backend.indices(rows))
+        elif columns is None:
+            scales = _unit_scales(backend, block)
+        else:
+            scales = self._scales_of_whole(rows)
         if sparse:
             return host.as_sparse(block.multiply(scales), dtype or self.dtype)
         return backend.cast(block * scales, dtype or self.dtype)
+
+    def _scales_of_whole(self, rows: Selection) -> Array:
+        """A few rows at a time, since the caller has room for only some of their columns."""
+        backend, read = self.backend, super().block
+        index = backend.indices(rows)
+        parts = [
+            _unit_scales(backend, read(index[span], "float64", sparse=self.stays_sparse))
+            for span in spans(length(rows), int(_PIECE_ENTRIES / self.entries_per_row))
+        ]
+        return backend.xp.concat(parts)
+
+
+def _unit_scales(backend: Backend, block: Array) -> Array:
+    """A column. NaN where a length is not finite, for the callers' checks to find."""
+    squares = backend.row_squares(block)[:, None]
+    with np.errstate(invalid="ignore"):
+        return backend.reciprocal(backend.xp.sqrt(squares)) + 0 * squares

@@ -161,7 +161,8 @@ class KernelPCA(SpectralEstimator):
             self.kernel, self.gamma, self.degree, self.coef0, self.kernel_params
         )
         kernel, self.gamma_ = choice.fit(job, rows, centred=self.center)
-        request = self._request(job, rows, kernel, with_scores or self.fit_inverse_transform)
+        with_scores = with_scores or self.fit_inverse_transform
+        request = self._request(job, rows, kernel, with_scores)
         request = replace(request, center=bool(self.center), method=self.method)
         is_linear = self.kernel in ("linear", "cosine")
         embedding = embed(request, linear=is_linear, unit_rows=self.kernel == "cosine")
@@ -175,7 +176,7 @@ class KernelPCA(SpectralEstimator):
         if not embedding.is_linear_time:
             self._row_results = rows.backend.cast(embedding.spectrum.vectors, rows.dtype)
         elif not rows.is_out_of_core:
-            self._row_results = _unit_columns(scores, self.eigenvalues_)
+            self._row_results = _unit_columns(scores, self.eigenvalues_, copy=with_scores)
         self._preimage: KernelProjector | LinearInverse | None = None
         if self.fit_inverse_transform:
             choice = replace(choice, gamma=self.gamma_)
@@ -239,15 +240,19 @@ class KernelPCA(SpectralEstimator):
         return tags
 
 
-def _unit_columns(scores: Array, values: Array) -> Array:
+def _unit_columns(scores: Array, values: Array, *, copy: bool) -> Array:
     backend = backend_of(scores)
     with backend.activate():
         roots = backend.xp.sqrt(move(values, backend))
-        return scores * backend.cast(backend.reciprocal(roots), backend.precision_of(scores))
+        factors = backend.cast(backend.reciprocal(roots), backend.precision_of(scores))
+        if copy:
+            return scores * factors
+        scores *= factors
+        return scores
 
 
 def _eigenvectors(model: tuple[Projector, Array], job: Job, rows: Rows) -> Array:
-    return _unit_columns(model[0].project(job, rows, None), model[1])
+    return _unit_columns(model[0].project(job, rows, None), model[1], copy=False)
 
 
 def _at_least_one_column(scores: Rows) -> Rows:

@@ -31,7 +31,7 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
         """Fit to X, of shape (n_samples, n_features), or to a precomputed matrix."""
 
         def step(draft: Self, job: Job, rows: Rows) -> None:
-            draft._fit(job, rows, with_scores=not rows.is_out_of_core)
+            draft._fit(job, rows, with_scores=False)
 
         self._train(X, step)
         return self
@@ -50,7 +50,8 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
         return self._train(X, step)
 
     @abstractmethod
-    def _fit(self, job: Job, rows: Rows, with_scores: bool) -> Array | None: ...
+    def _fit(self, job: Job, rows: Rows, with_scores: bool) -> Array | None:
+        """Returns the scores. The caller may use them only if it asked for them."""
 
     def _placement(self) -> Placement:
         placement = super()._placement()
@@ -79,6 +80,7 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
     def _request(self, job: Job, rows: Rows, kernel: Kernel, with_scores: bool) -> Request:
         count, landmarks = (n and int(n) for n in (self.n_components, self.n_landmarks))
         tol, rng = tolerance(self.tol, rows.dtype), generator(self.random_state)
+        with_scores = with_scores or not rows.is_out_of_core  # for the model to show
         return Request(
             job, rows, kernel, count, tol, rng, landmarks=landmarks, with_scores=with_scores
         )

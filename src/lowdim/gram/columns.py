@@ -9,6 +9,11 @@ from lowdim.blocks.rows import Rows
 from lowdim.gram.kernel import Kernel, KernelMatrix
 
 
+def prepared_row_bytes(kernel: Kernel, rows: Rows) -> float:
+    """For a row in float64, and in the form that the kernel's tiles take."""
+    return 16 * KernelMatrix(kernel, rows, rows).entries_per_row
+
+
 @dataclass(frozen=True)
 class Anchors:
     kernel: Kernel
@@ -25,6 +30,11 @@ class Anchors:
     @property
     def count(self) -> int:
         return self.chosen.shape[0]
+
+    @property
+    def prepared_bytes(self) -> float:
+        """For their copy in `columns`."""
+        return self.count * prepared_row_bytes(self.kernel, Rows(self.chosen))
 
     def columns(self, job: Job, rows: Rows, dtype: Precision = "float32") -> "Columns":
         """Against any rows, in at least that precision."""

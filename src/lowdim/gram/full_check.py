@@ -29,11 +29,11 @@ def can_check_all(request: Request) -> bool:
     if kernel.is_given:
         return True
     each = KernelMatrix(kernel, rows, rows).cost + 4 * request.wanted
-    has_room = _memory(rows, request.wanted) < request.job.budget / 2
+    has_room = full_check_memory(rows, request.wanted) < request.job.budget / 2
     return has_room and each * rows.count**2 / 2 < _QUICK_WORK
 
 
-def _memory(rows: Rows, count: int) -> int:
+def full_check_memory(rows: Rows, count: int) -> int:
     """Bytes for the scores, the vectors and their images, some of them padded."""
     return 8 * rows.count * (6 * count + 16)
 
@@ -42,7 +42,9 @@ def fully_checked(request: Request, embedding: Embedding) -> Embedding:
     """`scored`, with the true residuals."""
     rows, backend, values = request.rows, request.job.backend, embedding.spectrum.values
     count = values.shape[0]
-    job = request.job.reserve(_memory(rows, count), "Checking the scores", "lower n_components")
+    job = request.job.reserve(
+        full_check_memory(rows, count), "Checking the scores", "lower n_components"
+    )
     embedding, _ = scored(replace(request, job=job, with_scores=True), embedding, _nothing)
     if not count:
         return embedding

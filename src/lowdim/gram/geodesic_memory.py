@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from lowdim.backends import CPU
 from lowdim.backends.precision import ITEMSIZE, Precision
 from lowdim.blocks.job import Job
+from lowdim.gram.landmark_memory import LandmarkMemory
 from lowdim.gram.landmark_route import checked_rows
 from lowdim.gram.request import Request
 from lowdim.solvers.davidson import BlockShape
@@ -22,8 +23,6 @@ _BUILDING_ROW_BYTES = 128
 _ORDER_BYTES = 32
 # For each vector of a pass, in the smallest tiles.
 _TILE_BYTES = 2**13
-# For each pair of landmarks: their own matrix, its factors, and the scatter of the columns.
-_LANDMARK_PAIR_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class GeodesicMemory:
         landmarks = request.landmarks if request.landmarks and request.landmarks < size else None
         checked = checked_rows(request, _LEAST_CHECKED) if landmarks else 0
         if landmarks:
-            solver = _LANDMARK_PAIR_BYTES * (landmarks + checked) ** 2
+            solver = LandmarkMemory.of(request, checked).total
         else:
             shape = BlockShape.choose(size, count, CPU.vector_step(request.rows.dtype), True, 0)
             solver = dense_memory(size) if 3 * count > size else shape.memory(size)

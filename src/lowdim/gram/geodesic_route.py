@@ -157,7 +157,7 @@ def check_rows(job: Job, rows: Rows, neighbourhood: Neighbourhood) -> None:
     if neighbourhood.search.rows is None:
         GivenKernel(dtype=rows.dtype, stored_as=rows.dtype, distances=True).check_new(job, rows)
     else:
-        rows.refuse_non_finite(allow_nan=neighbourhood.search.metric == "nan_euclidean")
+        rows.refuse_non_finite(allow_nan=neighbourhood.search.metric == "nan_euclidean", job=job)
 
 
 def embed_geodesics(request: Request, neighbourhood: Neighbourhood) -> Embedding:

@@ -60,7 +60,7 @@ class Kernel(ABC):
 
     def check_new(self, job: Job, rows: Rows) -> None:
         """Refuse rows, other than the training rows, that have no place in the matrix."""
-        rows.refuse_non_finite()
+        rows.refuse_non_finite(job=job)
 
     def prepare(self, rows: Rows, selection: Selection) -> Any:
         """Some rows, in the form that `tile` takes."""

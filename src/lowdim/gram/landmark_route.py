@@ -11,8 +11,9 @@ from lowdim.blocks.mapping import fill_rows
 from lowdim.blocks.rows import Rows
 from lowdim.gram.columns import Anchors
 from lowdim.gram.embedding import Embedding
-from lowdim.gram.full_check import can_check_all, fully_checked
+from lowdim.gram.full_check import can_check_all, full_check_memory, fully_checked
 from lowdim.gram.landmark_features import FIGURES, Features
+from lowdim.gram.landmark_memory import LandmarkMemory
 from lowdim.gram.landmark_moments import LandmarkPass, landmark_moments
 from lowdim.gram.landmarks import choose_landmarks
 from lowdim.gram.lottery import Sample
@@ -46,6 +47,8 @@ class LandmarkProjector:
         backend, width = job.backend, self.coefficients.shape[1]
         if self.checks_rows:
             self.anchors.kernel.check_new(job, rows)
+        held = self.anchors.prepared_bytes + 8 * self.anchors.count * (width + 8)
+        job = job.reserve(held, f"Placing rows among {self.anchors.count:,} landmarks")
         columns = self.anchors.columns(job, rows, rows.dtype)
         coefficients = backend.copy(backend.cast(self.coefficients, columns.matrix.kernel.dtype))
 
@@ -74,11 +77,13 @@ def embed_by_landmarks(request: Request, checked: int = 0) -> Embedding:
     """The residuals come from about `checked` exact rows, or from all where that is cheap."""
     assert request.landmarks
     checked = checked or checked_rows(request)
-    job = request.job.reserve(
-        48 * request.landmarks**2,
-        f"A fit with {request.landmarks:,} landmarks",
-        "lower n_landmarks",
-    )
+    memory = LandmarkMemory.of(request, checked)
+    purpose = f"A fit with {request.landmarks:,} landmarks"
+    needed = memory.total
+    if request.kernel.is_given and can_check_all(request):  # which no sample may replace
+        needed += full_check_memory(request.rows, min(request.wanted, request.landmarks))
+    request.job.reserve(needed, purpose, "lower n_landmarks")
+    job = request.job.reserve(memory.held, purpose)
     request = replace(request, job=job)
     embedding, sample = _approximate(request, checked)
     if can_check_all(request):

@@ -9,7 +9,7 @@ from lowdim.gram.columns import Anchors, Columns
 from lowdim.gram.kernel import KernelMatrix
 from lowdim.gram.request import Request
 
-_CANDIDATES_PER_LANDMARK = 3
+CANDIDATES_PER_LANDMARK = 3
 _ROUNDS = 8
 
 
@@ -33,7 +33,7 @@ def choose_landmarks(request: Request) -> tuple[Anchors, Array]:
     """Also their own kernel matrix, in float64."""
     assert request.landmarks
     job, kernel, rows = request.job.quiet(), request.kernel, request.rows
-    numbers = request.draw(request.landmarks * (_CANDIDATES_PER_LANDMARK if kernel.definite else 1))
+    numbers = request.draw(request.landmarks * (CANDIDATES_PER_LANDMARK if kernel.definite else 1))
     if kernel.definite:
         rows = rows.taken(numbers)
         numbers = _Pivoting(request, rows).run()

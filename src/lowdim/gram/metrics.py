@@ -54,7 +54,7 @@ class MetricKernel(Kernel):
         return self.base.view(job, rows)
 
     def check_new(self, job: Job, rows: Rows) -> None:
-        rows.refuse_non_finite(allow_nan=self.allow_nan)
+        rows.refuse_non_finite(allow_nan=self.allow_nan, job=job)
 
     def cost(self, entries_per_row: float) -> float:
         return self.base.cost(entries_per_row)

@@ -4,7 +4,7 @@ A mean is kept as a value among the data plus an offset from it. That makes cons
 and keeps the digits that a large common offset would take.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, Self, TypeVar
@@ -33,7 +33,7 @@ def summarise(
     job: Job,
     label: str,
     of_block: Callable[[slice], AnySummary],
-    blocks: list[slice],
+    blocks: Sequence[slice],
     bytes_each: float = 0,
     threads: int | None = None,
 ) -> AnySummary:
@@ -133,7 +133,7 @@ def _column_moments(job: Job, rows: Rows, weights: Array | None, allow_nan: bool
         moments = summarise(job, "column moments", of_block, blocks, 96 * rows.width)
     has_gaps = weights is None and bool(xp.any(moments.mean.weight < rows.count))
     if has_gaps or not backend.all_finite(moments.squares):
-        rows.refuse_non_finite(allow_nan=allow_nan)
+        rows.refuse_non_finite(allow_nan=allow_nan, job=job)
     return moments
 
 
@@ -227,7 +227,7 @@ class Scatter:
             return backend.scatter(backend.xp.stack(self.links)) + self.blocks.total
 
 
-def scatter_blocks(job: Job, long: int, short: int) -> list[slice]:
+def scatter_blocks(job: Job, long: int, short: int) -> Sequence[slice]:
     """Along the `long` side of a table, for the scatter matrix of the other."""
     length = min(max(2048, 4 * short), max(256, int(BLOCK_WORK / short**2)))
     return job.blocks(long, 12 * short, at_least=length)

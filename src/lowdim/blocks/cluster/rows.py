@@ -181,9 +181,11 @@ class SpreadRows(Rows):
         numbers, places = np.unique(CPU.indices(rows), return_inverse=True)
         return self._fetched(numbers).block(places, dtype, columns=columns, sparse=sparse)
 
-    def refuse_non_finite(self, within: slice | None = None, *, allow_nan: bool = False) -> None:
+    def refuse_non_finite(
+        self, within: slice | None = None, *, allow_nan: bool = False, job: Job | None = None
+    ) -> None:
         replace(self, view=None).reduce(Job.start(CPU), _check_values, allow_nan)
 
 
 def _check_values(job: Job, rows: Rows, allow_nan: bool) -> None:
-    rows.refuse_non_finite(allow_nan=allow_nan)
+    rows.refuse_non_finite(allow_nan=allow_nan, job=job)

@@ -89,7 +89,9 @@ def _search(
     total = rows.count if numbers is None else len(numbers)
     threads = job.backend.thread_count() if index.is_threaded else 1
     edge = index.longest
-    while edge > _SHORTEST_BLOCK and threads * index.memory(edge) > job.budget:
+    while (
+        edge > _SHORTEST_BLOCK and threads * index.memory(edge) * job.crowding.at(edge) > job.budget
+    ):
         edge = max(_SHORTEST_BLOCK, edge * 3 // 4)
 
     def work(span: slice) -> Array:

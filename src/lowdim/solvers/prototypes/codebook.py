@@ -1,6 +1,6 @@
 """Rows against prototypes: the nearest one, the distances, and sums that merge."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,7 +73,7 @@ class Codebook:
     def centres(self, rows: Rows) -> Array:
         return rows.backend.copy(rows.backend.narrow(self.prototypes, self._dtype(rows)))
 
-    def blocks(self, job: Job, rows: Rows, extra_bytes: int = 0) -> list[slice]:
+    def blocks(self, job: Job, rows: Rows, extra_bytes: int = 0) -> Sequence[slice]:
         tiles = 32 * self.count if rows.stays_sparse else job.backend.group_bytes(self.count)
         entries = rows.width if self.unit_rows else rows.entries_per_row
         at_least = int(8 * self.count * rows.width / entries)
