@@ -133,7 +133,9 @@ def test_landmarks(library, dtype):
 @pytest.mark.host_only
 def test_half_a_matrix_is_all_it_holds():
     X = swiss_roll(3000, random_state=0)[0]
-    assert peak_bytes(lambda: Isomap(n_neighbors=10, memory_limit="60MB").fit(X)) < 60e6
+    model = Isomap(n_neighbors=10, memory_limit="60MB")
+    assert peak_bytes(lambda: model.fit(X)) < 60e6
+    assert model.method_ == "stored"
     with pytest.raises(MemoryError, match="set n_landmarks"):
         Isomap(memory_limit="30MB").fit(X)
 

@@ -56,6 +56,7 @@ def test_a_kernel_of_low_rank_is_exact_and_linear_ones_need_no_landmarks(X):
 
 def test_the_nystrom_formula_on_the_landmarks_it_chose(X):
     model = KernelPCA(3, kernel="rbf", n_landmarks=40, center=False, device="cpu").fit(X)
+    assert model.method_ == "landmarks"
     landmarks = model._projector.anchors.chosen
     C = oracles.kernel(X, landmarks)
     values, vectors = oracles.eigenpairs(C @ np.linalg.solve(oracles.kernel(landmarks), C.T), 3)
@@ -84,7 +85,8 @@ def test_precomputed_sparse_and_callable(X, rng):
 
 
 def test_more_landmarks_give_less_error(X):
-    fits = (KernelPCA(3, kernel="rbf", n_landmarks=count).fit(X) for count in (20, 100, 500))
+    fits = [KernelPCA(3, kernel="rbf", n_landmarks=count).fit(X) for count in (20, 100, 500)]
+    assert {model.method_ for model in fits} == {"landmarks"}
     errors = [model.residuals_.max() for model in fits]
     assert errors[0] > 3 * errors[1] > 9 * errors[2]
 
@@ -94,6 +96,7 @@ def test_landmarks_that_are_all_but_dependent(dtype, X, gamma):
     X = X[:, :2].astype(dtype)
     A = centre(oracles.kernel(X, gamma=gamma))
     model = KernelPCA(30, kernel="rbf", gamma=gamma, n_landmarks=400).fit(X)
+    assert model.method_ == "landmarks"
     assert_close(
         model.eigenvalues_, oracles.eigenvalues(A, 30), 2e-5 if dtype == "float32" else 1e-7
     )
@@ -108,6 +111,7 @@ def test_degenerate_rows(X):
     for model in (KernelPCA(2, kernel="rbf"), ClassicalMDS(metric="cityblock")):
         assert not model.set_params(n_landmarks=20).fit_transform(np.full((300, 4), 3.0)).any()
         scores = model.fit_transform(np.tile(X[:2], (150, 1)))
+        assert model.method_ == "landmarks"
         assert scores[:, 0].all()
         assert not scores[:, 1].any()
         with pytest.raises(ValueError, match="n_landmarks=2 cannot give n_components=2"):
@@ -136,6 +140,7 @@ def test_a_mapped_array_leaves_nothing_for_each_row(tmp_path, rng, model):
     np.save(tmp_path / "rows.npy", rng.standard_normal((400_000, 5)) * [1, 0.7, 0.2, 0.1, 0.1])
     X = np.load(tmp_path / "rows.npy", mmap_mode="r")
     assert peak_bytes(lambda: model.set_params(memory_limit="4MB").fit(X)) < 4e6
+    assert model.method_ == ("landmarks" if model.n_landmarks else "pca")
     scores = model.transform(X)
     if isinstance(model, ClassicalMDS):
         assert_close(model.embedding_, scores, 1e-12)

@@ -14,6 +14,7 @@ from sklearn import manifold
 from lowdim import ClassicalMDS, Isomap
 from lowdim.backends import CPU
 from lowdim.backends.graphs import Search
+from lowdim.backends.neighbours.indexes import BallTree, MinkowskiTree, Scan
 from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.geodesics import searching
@@ -37,9 +38,10 @@ METRICS = {
 }
 
 
-def searched(X, metric, options, count=None, radius=None):
+def searched(X, metric, options, count=None, radius=None, by=Scan):
     """In blocks of a few dozen rows."""
     index = Search(X, metric, 2.0, options).index(X)
+    assert isinstance(index, by)
     job = Job.start(CPU, "600kB")
     size = X.shape[0]
     with CPU.parallel():
@@ -48,12 +50,12 @@ def searched(X, metric, options, count=None, radius=None):
         return searching.within(job, index, Rows(X), size, radius, size**2)
 
 
-def assert_neighbours(X, D, metric, options=None):
-    graph = searched(X, metric, options, count=6)
+def assert_neighbours(X, D, metric, options=None, by=Scan):
+    graph = searched(X, metric, options, count=6, by=by)
     np.testing.assert_array_equal(graph.indices.reshape(-1, 6), np.argsort(D, axis=1)[:, :6])
     np.testing.assert_allclose(graph.data.reshape(-1, 6), np.sort(D, axis=1)[:, :6], 1e-12, 1e-14)
     radius = np.unique(D)[1000:1002].mean()
-    graph = searched(X, metric, options, radius=radius)
+    graph = searched(X, metric, options, radius=radius, by=by)
     np.testing.assert_array_equal(graph.indices, np.nonzero(radius >= D)[1])
     np.testing.assert_allclose(graph.data, D[radius >= D], 1e-12, 1e-14)
 
@@ -70,7 +72,8 @@ def test_a_scan_finds_the_neighbours(rng, metric, form):
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev", "canberra"])
 def test_a_tree_finds_the_neighbours(rng, metric):
     X = rng.random((200, 3))
-    assert_neighbours(X, cdist(X, X, metric), metric)
+    tree = BallTree if metric == "canberra" else MinkowskiTree
+    assert_neighbours(X, cdist(X, X, metric), metric, by=tree)
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
@@ -112,6 +115,7 @@ def test_pieces_are_joined_without_a_tree(rng, metric):
     graph = np.where(np.sort(D, axis=1)[:, 5:6] >= D, D, 0)
     graph[D[D > 100].min() == D] = D[D > 100].min()
     model = Isomap(metric=metric).fit(D if metric == "precomputed" else X)
+    assert not model._projector.neighbourhood.search._has_tree
     assert_close(model.dist_matrix_, shortest_path(graph, directed=False), 1e-12)
 
 
@@ -183,6 +187,9 @@ def test_the_size_that_a_refusal_names_is_enough_and_is_kept(rng, case):
     model.set_params(memory_limit=needed)
     assert peak_bytes(lambda: model.transform(X[:90])) < Job.start(CPU, needed).limit
     assert_close(model.transform(X[:90]), expected[:90], 1e-7)
+    has_tree = model._projector.neighbourhood.search._has_tree
+    assert has_tree == ("tree" in case or case in ("many neighbours", "exact"))
+    assert model.method_ == ("stored" if case == "exact" else "landmarks")
 
 
 def test_edges_that_the_sample_missed_are_counted(rng, monkeypatch):
