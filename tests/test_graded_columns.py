@@ -199,9 +199,9 @@ def test_no_noise_is_left_beyond_the_rank_of_few_rows(rng):
         assert PCA(2).fit(1e9 * rng.standard_normal((3, 40))).noise_variance_ == 0
 
 
-def test_the_noise_beside_large_columns_is_no_difference_of_sums(rng):
+def test_the_noise_beside_large_columns_is_no_difference_of_sums(dtype, rng):
     for _ in range(10):
-        X = rng.standard_normal((100, 60)) * ([1] * 57 + [1e15, 1e14, 1e13])
+        X = (rng.standard_normal((100, 60)) * ([1] * 57 + [1e15, 1e14, 1e13])).astype(dtype)
         assert_exact(PCA(1 - 1e-9).fit(X), X)
 
 
