@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
-from lowdim.backends import blas
+from lowdim.backends import blas, buffers
 from lowdim.backends.memory import address_space_headroom
 
 Item = TypeVar("Item")
@@ -41,7 +41,9 @@ class _Pool:
         """Have `count` helpers run `task`, or as many as the system will start."""
         while len(self._helpers) < count:
             # As daemons, they cannot hang the exit if a second Ctrl-C cuts `close` short.
-            helper = threading.Thread(target=self._serve, name="lowdim", daemon=True)
+            helper = threading.Thread(
+                target=self._serve, args=(buffers.is_reusing(),), name="lowdim", daemon=True
+            )
             try:
                 helper.start()
             except RuntimeError:  # a limit on threads or on address space, or the program's end
@@ -50,9 +52,9 @@ class _Pool:
         for _ in self._helpers[:count]:
             self._tasks.put(task)
 
-    def _serve(self) -> None:
+    def _serve(self, reuses_buffers: bool) -> None:
         _local.count = 1
-        with blas.hold(blas.limits().per_thread()):
+        with blas.hold(blas.limits().per_thread()), buffers.reusing(reuses_buffers):
             while task := self._tasks.get():
                 task()
                 del task  # and with it the arrays of its work

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.backends import host, sparse_groups
+from lowdim.backends import buffers, host, sparse_groups
 from lowdim.backends.cpu import (
     gram_kernels,
     group_kernels,
@@ -32,7 +32,7 @@ def _unit_stride(array: Array) -> Array:
     is_column_major = array.ndim == 2 and array.strides[0] == array.itemsize and array.flags.aligned
     if not (is_column_major and array.dtype in _FLOATS and array.size > 2**12):
         return np.array(array, order="C")
-    gram_kernels.mirror_tile(array.dtype)(array.T, out := np.empty(array.shape, array.dtype))
+    gram_kernels.mirror_tile(array.dtype)(array.T, out := buffers.empty(array.shape, array.dtype))
     return out
 
 
@@ -218,7 +218,7 @@ class CpuBackend(NumpyBackend):
             return self.shift(block, origin, "float64").astype(dtype)
         widens = block.dtype == np.float32 and dtype == "float64"
         folded, origin = _fold(block if widens else self.cast(block, dtype), origin)
-        out = np.empty(folded.shape, dtype)
+        out = buffers.empty(folded.shape, dtype)
         (plain_kernels.widening_shift if widens else plain_kernels.shift)(out.dtype)(
             folded, origin, out
         )
@@ -319,7 +319,7 @@ class CpuBackend(NumpyBackend):
         return self._least_squares(block, centres, 2)
 
     def _least_squares(self, block: Array, centres: Array, count: int) -> Any:
-        out = np.empty((1 + count, len(block)), block.dtype)
+        out = buffers.empty((1 + count, len(block)), block.dtype)
         group_kernels.nearest(block.dtype)(_unit_stride(block), _unit_stride(centres), out)
         return out[0].astype(np.int32), *out[1:]
 
@@ -334,6 +334,7 @@ class CpuBackend(NumpyBackend):
         return out
 
     def shift_groups(self, block: Array, labels: Array, origins: Array, dtype: Precision) -> Array:
-        block, out = _unit_stride(self.cast(block, dtype)), np.empty(block.shape, dtype)
+        block = _unit_stride(self.cast(block, dtype))
+        out = buffers.empty(block.shape, dtype)
         group_kernels.shift_groups(out.dtype)(block, labels, _unit_stride(origins), out)
         return out

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from lowdim.backends import blas, host, pages, sparse_groups, threads
+from lowdim.backends import blas, buffers, host, pages, sparse_groups, threads
 from lowdim.backends.arrays import Item, Result
 from lowdim.backends.containers import as_table
 from lowdim.backends.cpu import lapack
@@ -45,6 +45,9 @@ class NumpyBackend(Backend):
 
     def cast(self, array: Array, dtype: str = "float64") -> Array:
         return array.astype(dtype, copy=False)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: str = "float64") -> Array:
+        return buffers.empty(shape, dtype)
 
     def is_writable_float(self, data: Any) -> bool:
         is_array = isinstance(data, np.ndarray) and not np.ma.isMaskedArray(data)
@@ -119,7 +122,7 @@ class NumpyBackend(Backend):
 
     def matmul(self, tall: Array, small: Array) -> Array:
         small = np.ascontiguousarray(small)
-        out = np.empty((len(tall), small.shape[1]), np.result_type(tall, small))
+        out = buffers.empty((len(tall), small.shape[1]), np.result_type(tall, small))
         self._by_pieces(
             lambda rows: self._product(tall[rows], small, out[rows]), id, len(tall), small.size
         )

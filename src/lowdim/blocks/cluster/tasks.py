@@ -4,7 +4,7 @@ import copy
 import pickle
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from lowdim.backends import CPU, Array, backend_of, move
+from lowdim.backends import CPU, Array, backend_of, buffers, move
 from lowdim.blocks.cluster.chunks import ROWS_PER_SUMMARY, even_runs, joined
 from lowdim.blocks.cluster.workers import Graph, unique
 from lowdim.blocks.job import Job
@@ -71,8 +71,12 @@ class Order:
 
             return finish(job, rows, on_view)
 
-        with CPU.parallel(cores // at_once):
+        with CPU.parallel(cores // at_once), self.reusing_buffers():
             return self.placement.run(rows, attempt)
+
+    def reusing_buffers(self) -> AbstractContextManager[None]:
+        """Idle buffers are in no budget. The default one leaves room for them."""
+        return buffers.reusing(self.placement.memory_limit is None)
 
     def rows(self, chunk: Array, start: int) -> Rows:
         return replace(as_rows(chunk, self.name, min_columns=0), skipped=start)
@@ -117,7 +121,7 @@ def summarise(packed: bytes, size: float, starts: list[int], *pieces: list[Array
             return Refusal(-1, error)  # ahead of the errors that it may cause elsewhere
     sizes = np.array([chunk.nbytes for chunk in pieces[0]])
     runs = even_runs(sizes, int(sizes.sum() // max(_SHORTEST_RUN, ROWS_PER_SUMMARY * size)))
-    with np.errstate(all="ignore"):
+    with order.reusing_buffers(), np.errstate(all="ignore"):
         for run in runs:
             part = _summarise_run(order, starts[run], [chunks[run] for chunks in pieces])
             if isinstance(part, Refusal):
