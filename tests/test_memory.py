@@ -92,6 +92,15 @@ def test_a_limit_above_the_free_memory_is_not_filled(monkeypatch):
     assert model.fit(swiss_roll(3000, random_state=0)[0]).method_ == "streamed"
 
 
+def test_the_size_that_the_inverse_transform_asks_for_is_enough():
+    X = swiss_roll(600, n_features=60, random_state=0)[0]
+    model = KernelPCA(2, kernel="rbf", tol=1e-3, fit_inverse_transform=True, memory_limit="2MB")
+    with pytest.raises(MemoryError, match="The inverse transform") as refusal:
+        model.fit(X)
+    needed = re.search(r"needs (.*), but", str(refusal.value))[1]
+    assert model.set_params(memory_limit=needed).fit(X).dual_coef_.shape == X.shape
+
+
 def test_the_size_that_a_refusal_names_is_enough():
     X = swiss_roll(2000, random_state=0)[0]
     with pytest.raises(MemoryError) as refusal:

@@ -12,6 +12,7 @@ from lowdim.gram.kernels import KernelChoice
 from lowdim.gram.nystrom import affordable_landmarks, nystrom_sketch, sketch_memory
 from lowdim.gram.products import TiledOperator
 from lowdim.gram.tiled_route import KernelProjector
+from lowdim.gram.tiling import task_memory
 from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.moments import column_moments
 from lowdim.solvers.pca.model import LinearInverse
@@ -40,9 +41,12 @@ class Preimage:
         if self.choice.kernel == "linear" and not centred:
             mean = mean * 0
         targets = CentredRows(rows, mean, "float64")
-        job = job.reserve(
-            8 * size * 12 * min(rows.width, _COLUMNS_AT_ONCE), "The inverse transform"
-        )
+        width = min(rows.width, _COLUMNS_AT_ONCE)
+        vectors = 8 * size * 12 * width
+        # With the smallest tiles, so that a refusal names a size that is enough.
+        tiles = 0 if self.choice.kernel == "linear" else task_memory(backend, matrix, width)
+        job.reserve(vectors + tiles, "The inverse transform")
+        job = job.reserve(vectors, "The inverse transform")
         if self.choice.kernel == "linear":
             # The scores are orthogonal projections, whose exact inverse needs no ridge.
             columns = scores.block(slice(0, size), "float64")
