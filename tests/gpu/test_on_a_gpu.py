@@ -1,5 +1,7 @@
 """What only a real GPU can show. The rest of the suite runs on one with `--library cupy`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import libraries
 import numpy as np
 import oracles
@@ -195,6 +197,14 @@ def test_work_follows_the_current_stream(cupy, rng):
         late, busy = cupy.zeros(X.shape), cupy.ones((6000, 6000))
         late += cupy.asarray(X) + 0 * (busy @ busy)[0, 0]
         assert_close(lowdim.gram_matrix(late).get(), oracles.kernel(X), 1e-13)
+
+
+def test_a_new_thread_can_start_with_a_kernel(gpu, cupy):
+    block, origin = cupy.ones((9, 3)), cupy.ones(3)
+    expected = gpu.shift(block, origin, "float64").get()
+    with ThreadPoolExecutor(1) as threads:
+        found = threads.submit(gpu.shift, block, origin, "float64").result()
+    np.testing.assert_array_equal(found.get(), expected)
 
 
 def test_work_stays_on_the_arrays_gpu(cupy, rng):

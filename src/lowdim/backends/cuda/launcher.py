@@ -40,7 +40,7 @@ ROW_STACK = Setting(
 
 
 class Launcher:
-    """A kernel that is loaded on the current GPU.
+    """A kernel that is loaded on the GPU with that `index`.
 
     `layout(array)` gives an array's address and its strides in bytes, and `stream()` the address
     of the current stream.
@@ -49,6 +49,7 @@ class Launcher:
     def __init__(
         self,
         variant: Variant,
+        index: int,
         layout: Callable[[Array], tuple[int, tuple[int, ...]]],
         stream: Callable[[], int],
     ) -> None:
@@ -56,8 +57,19 @@ class Launcher:
         self._layout = layout
         self._stream = stream
         self._driver = import_module("cuda.bindings.driver")
+        self._call("cuInit", 0)
+        (device,) = self._call("cuDeviceGet", index)
+        (self._context,) = self._call("cuDevicePrimaryCtxRetain", device)
+        self._call("cuCtxSetCurrent", self._context)
         (compiled,) = _compile(variant).overloads.values()
         self._function = compiled.library.get_cufunc()
+
+    def _call(self, name: str, *arguments: Any) -> list[Any]:
+        """The results of one of the driver's functions."""
+        status, *results = getattr(self._driver, name)(*arguments)
+        if status != self._driver.CUresult.CUDA_SUCCESS:
+            raise RuntimeError(f"CUDA's {name} failed: {status.name}")
+        return results
 
     def __call__(self, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
         words = []
@@ -70,7 +82,10 @@ class Launcher:
             fields = (math.prod(value.shape), value.itemsize, address, *value.shape, *strides)
             words += map(ctypes.c_int64, (0, 0, *fields))
         pointers = (ctypes.c_void_p * len(words))(*map(ctypes.addressof, words))
-        (status,) = self._driver.cuLaunchKernel(
+        # A thread has no context until its array library first needs one.
+        self._call("cuCtxSetCurrent", self._context)
+        self._call(
+            "cuLaunchKernel",
             int(self._function.handle),
             *(*grid, 1, 1)[:3],
             *(*block, 1, 1)[:3],
@@ -79,8 +94,6 @@ class Launcher:
             ctypes.addressof(pointers),
             0,
         )
-        if status != self._driver.CUresult.CUDA_SUCCESS:
-            raise RuntimeError(f"The launch of a CUDA kernel failed: {status.name}")
 
 
 def _compile(variant: Variant) -> Any:

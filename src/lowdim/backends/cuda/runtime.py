@@ -59,7 +59,7 @@ class Runtime(ABC):
 
     def compile(self, variant: Variant) -> Callable[..., None]:
         """The kernel, as a function of its grid, its block and its arguments."""
-        return Launcher(variant, self.layout, self.stream)
+        return Launcher(variant, self.index, self.layout, self.stream)
 
 
 # By library: TensorFloat-32 keeps 10 bits, and users turn it on for their networks.
