@@ -6,7 +6,7 @@ import nox
 
 nox.options.sessions = ["lint", "tests"]
 PROJECT = nox.project.load_toml("pyproject.toml")
-TORCH = "torch==2.13.0"
+TORCH = "torch==2.16.0"
 
 
 @nox.session
@@ -19,21 +19,21 @@ def lint(session):
     session.run("lint-imports")
 
 
-@nox.session(python=["3.11", "3.12"])
+@nox.session(python=["3.14", "3.15"])
 def tests(session):
     session.install(".[test]")
     session.run("pytest", "-q", *session.posargs)
 
 
-@nox.session(python="3.12")
+@nox.session(python="3.14")
 def cuda(session):
     """With no GPU: compile every CUDA kernel for sm_90, and run them in the simulator."""
-    session.install(".[test]", "numpy>=2.5", "pytest-xdist", "numba-cuda[cu13]>=0.30")
+    session.install(".[test]", "pytest-xdist", "numba-cuda[cu13]>=0.30")
     session.run("pytest", "-q", "-n", "auto", "tests/gpu/test_compilation.py")
     session.run("pytest", "-q", "tests/gpu/test_simulation.py", env={"NUMBA_ENABLE_CUDASIM": "1"})
 
 
-@nox.session(python="3.11")
+@nox.session
 def torch(session):
     """Tensors through the Numba kernels, and through PyTorch's own functions as on a GPU."""
     session.install(".[test]", TORCH)
@@ -55,7 +55,7 @@ def wheel(session):
         session.run("lowdim", "demo", "--rows", "3000")
 
 
-@nox.session(python="3.11")
+@nox.session(python="3.14")
 def bench(session):
     """Takes `-- --quick`, `-- --tiny`, `-- --results FILE` and pytest's options."""
     session.install(".[test,bench]", TORCH)
