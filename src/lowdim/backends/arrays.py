@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import array_api_compat
 import numpy as np
 
 from lowdim.backends.memory import free_host_memory
 from lowdim.backends.precision import Array, Precision
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def transferable(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -198,7 +195,7 @@ class Arrays:
         """A stretch of work whose steps share one set of threads, by default BLAS's number."""
         return nullcontext()
 
-    def map(
+    def map[Item, Result](
         self,
         work: Callable[[Item], Result],
         items: Sequence[Item],

@@ -1,7 +1,6 @@
 """The hot kernels for any array API library. They are the oracles of their faster twins."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from lowdim.backends.selections import spans
 
 #: Given angles, it yields spans of the points, each with the series' values there: points by the
 #: real and the imaginary part of each series.
-Evaluator: TypeAlias = Callable[[Array], Iterator[tuple[slice, Array]]]
+type Evaluator = Callable[[Array], Iterator[tuple[slice, Array]]]
 
 _EDGE = 1024
 # Points whose values stay in the cache between being transposed and being used.

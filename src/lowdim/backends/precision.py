@@ -1,9 +1,9 @@
 """The two working precisions, by name, so that fitted models do not depend on an array library."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-Array: TypeAlias = Any
-Precision: TypeAlias = Literal["float32", "float64"]
+type Array = Any
+type Precision = Literal["float32", "float64"]
 
 EPS: dict[Precision, float] = {"float32": 2.0**-23, "float64": 2.0**-52}
 ITEMSIZE: dict[Precision, int] = {"float32": 4, "float64": 8}

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 #: A slice with both ends given, or an index array.
-Selection: TypeAlias = slice | Any
+type Selection = slice | Any
 
 
 @dataclass(frozen=True)

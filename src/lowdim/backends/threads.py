@@ -9,13 +9,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import Generic, TypeVar
 
 from lowdim.backends import blas, buffers
 from lowdim.backends.memory import address_space_headroom
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Under `ulimit -v`: a thread's stack, heap and BLAS buffers reserve about 128 MB, and all helpers
 # together must fit into the quarter of the free address space that the default budget leaves.
@@ -113,7 +109,7 @@ def pool(count: int | None = None) -> Iterator[_Pool]:
         helpers.close()
 
 
-class _Queue(Generic[Item, Result]):
+class _Queue[Item, Result]:
     """Threads take items in turn, and whichever finishes the oldest one collects what is ready."""
 
     def __init__(
@@ -173,7 +169,7 @@ class _Queue(Generic[Item, Result]):
             self.turn.notify_all()
 
 
-def map_in_order(
+def map_in_order[Item, Result](
     work: Callable[[Item], Result],
     items: Sequence[Item],
     collect: Callable[[Result], object],

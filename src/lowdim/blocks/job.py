@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from lowdim.backends import Backend
 from lowdim.backends.crowding import Crowding
@@ -11,8 +11,6 @@ from lowdim.backends.selections import Selection, Spans, length, spans
 
 __all__ = ["Job", "MemoryLimitError", "Selection", "length", "spans"]
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _SAFE_SHARE = 0.7
 # Always left over, for small arrays and for blocks of more than a few rows.
@@ -106,7 +104,7 @@ class Job:
 
         return tqdm(range(count), desc=label)
 
-    def map(
+    def map[Item, Result](
         self,
         label: str,
         work: Callable[[Item], Result],

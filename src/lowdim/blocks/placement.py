@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from lowdim.blocks.rows import Rows
 if TYPE_CHECKING:
     from lowdim.blocks.cluster.rows import SpreadRows
 
-Result = TypeVar("Result")
 
 _MOST_ATTEMPTS = 6
 # The most that any pass takes for a stored entry of a block.
@@ -33,7 +32,7 @@ class Placement:
     memory_limit: int | str | None = None
     verbose: bool = False
 
-    def run(
+    def run[Result](
         self, rows: Rows, work: Callable[[Job, Rows], Result], *, repeatable: bool = True
     ) -> Result:
         """If the device runs out of memory, `repeatable` work starts again on half the budget."""
@@ -66,7 +65,7 @@ def _with_crowding(job: Job, rows: Rows) -> Job:
     return replace(job, crowding=Crowding.of(matrix))
 
 
-def _with_array(job: Job, rows: Rows, work: Callable[[Job, Rows], Result]) -> Result:
+def _with_array[Result](job: Job, rows: Rows, work: Callable[[Job, Rows], Result]) -> Result:
     """`work`, on a `Table` converted once if there is room, and else read in blocks."""
     table = rows.data
     if not isinstance(table, Table):

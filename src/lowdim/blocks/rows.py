@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from lowdim.backends.precision import ITEMSIZE, SAFE_RANGE
 from lowdim.backends.tables import Table, whole
 from lowdim.blocks.job import Job, Selection, length, spans
 from lowdim.blocks.watch import watching
-
-Summary = TypeVar("Summary")
 
 # Below this share of stored entries, sparse products beat dense ones.
 _SPARSE_DENSITY = 0.04
@@ -102,7 +100,7 @@ class Rows:
     def announce_columns(self, numbers: Array) -> None:
         """Before blocks of these columns are read, for a matrix that must compute them first."""
 
-    def reduce(
+    def reduce[Summary](
         self, job: Job, summary_of: Callable[..., Summary], *arguments: Any, size: float = 0
     ) -> Summary:
         """`summary_of(job, rows, *arguments)`, which is a summary of about `size` bytes, or None.

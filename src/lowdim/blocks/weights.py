@@ -62,7 +62,7 @@ def _weights(longest: int, values: Any, rows: Rows) -> Array:
     backend = rows.backend
     is_ready = _is_ready(values, rows)
     if np.isscalar(values):
-        values = np.broadcast_to(values, rows.count)
+        values = np.broadcast_to(np.asarray(values), rows.count)
     values = sliceable(values)
     if shape_of(values) != (rows.count,):
         raise ValueError(

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _MOST_PLOTTED = 2_000_000
 
 
 #: Given some rows: their results, by the name of each column.
-Results: TypeAlias = Callable[[Any], dict[str, np.ndarray]]
+type Results = Callable[[Any], dict[str, np.ndarray]]
 
 
 def batch_for(flags: Namespace, model_is_input: bool) -> "Batch":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -16,9 +16,6 @@ from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import Placement, brought_home, held, relocate
 from lowdim.blocks.rows import Rows, as_rows, check_same_backend, check_shape
-
-Part = TypeVar("Part")
-Result = TypeVar("Result")
 
 _SHARED_RULES = {
     "device": rule.DEVICE,
@@ -40,7 +37,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     memory_limit: int | str | None
     verbose: bool
 
-    def _train(
+    def _train[Result](
         self, X: Any, step: Callable[[Self, Job, Rows], Result], *, resume: bool = False
     ) -> Result:
         """`step` fits a copy, whose state becomes this model's only if nothing goes wrong."""
@@ -101,7 +98,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         rule.DEVICE.check("device", self.device)
         return Placement(self.device, self.memory_limit, bool(self.verbose))
 
-    def _for_each_row(
+    def _for_each_row[Part](
         self,
         rows: Rows,
         model: Part,

@@ -134,5 +134,6 @@ class ClassicalMDS(Embedder):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse = self.metric != "precomputed"  # unless it stores every distance
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         return tags

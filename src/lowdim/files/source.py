@@ -5,12 +5,12 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 #: "odd" cells look like numbers but are not; "empty" has neither a name nor values.
-Kind: TypeAlias = Literal["number", "text", "odd", "empty"]
+type Kind = Literal["number", "text", "odd", "empty"]
 
 
 @dataclass(frozen=True)

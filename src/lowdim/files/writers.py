@@ -6,16 +6,16 @@ from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 #: The carried columns, and the results by name, of some rows.
-Part: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
+type Part = tuple[dict[str, Any], dict[str, np.ndarray]]
 #: Takes the number of all rows, and whether these parts begin the file.
-Writer: TypeAlias = Callable[[BinaryIO, int, Iterable[Part], bool], None]
+type Writer = Callable[[BinaryIO, int, Iterable[Part], bool], None]
 
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"
 _NUMBER = r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*$"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from lowdim.solvers.moments import Sum
 from lowdim.solvers.signs import Extremes, FirstRow
 
 #: Given a batch of rows and their scores: something to add up over all batches.
-Measure: TypeAlias = Callable[[Job, Rows, Array], Array]
+type Measure = Callable[[Job, Rows, Array], Array]
 #: Returns the new projector, and the matrix and the shift that turn the old scores into its own.
-Amend: TypeAlias = Callable[[Array], tuple[Projector, Array, Array] | None]
+type Amend = Callable[[Array], tuple[Projector, Array, Array] | None]
 
 _BATCH_ROWS = 2**21  # for each core of a CPU
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from lowdim.solvers.moments import Sum, summarise
 from lowdim.solvers.subspace import straightening
 
 #: Given a matrix and a shift: the projector of scores @ matrix + shift.
-Mix: TypeAlias = Callable[[Array, Array], Projector]
+type Mix = Callable[[Array, Array], Projector]
 
 # An estimate from a sample is raised by that many, so that it seldom falls short.
 _STANDARD_ERRORS = 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from lowdim.backends import Array, Backend
 from lowdim.backends.formulas import Distance
@@ -11,9 +11,8 @@ from lowdim.blocks.job import Job, length, spans
 from lowdim.gram.kernel import KernelMatrix
 from lowdim.gram.strips import Strip, Strips
 
-Result = TypeVar("Result")
 #: Given a tile's position, rows and columns: the array to keep it in, if any.
-Place: TypeAlias = Callable[[int, slice, slice], Array | None]
+type Place = Callable[[int, slice, slice], Array | None]
 
 _SMALLEST_EDGE = 24
 #: A multiple of every kernel's step.
@@ -115,7 +114,7 @@ class Tiling:
         first, last = (self.column_spans[strip.columns[end]] for end in (0, -1))
         return slice(first.start, last.stop)
 
-    def map(
+    def map[Result](
         self, label: str, work: Callable[[Strip], Result], collect: Callable[[Result], object] = id
     ) -> None:
         self.job.map(label, work, self.strips, collect, threads=self._threads)

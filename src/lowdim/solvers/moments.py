@@ -7,7 +7,7 @@ and keeps the digits that a large common offset would take.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -26,10 +26,7 @@ class Summary(Protocol):
     def merge(self, other: Self) -> Self: ...
 
 
-AnySummary = TypeVar("AnySummary", bound=Summary)
-
-
-def summarise(
+def summarise[AnySummary: Summary](
     job: Job,
     label: str,
     of_block: Callable[[slice], AnySummary],

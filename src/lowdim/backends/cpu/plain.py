@@ -10,7 +10,6 @@ import numpy as np
 import scipy.linalg
 
 from lowdim.backends import blas, buffers, host, pages, sparse_groups, threads
-from lowdim.backends.arrays import Item, Result
 from lowdim.backends.containers import as_table
 from lowdim.backends.cpu import lapack
 from lowdim.backends.portable import Backend
@@ -93,7 +92,7 @@ class NumpyBackend(Backend):
     def parallel(self, count: int | None = None) -> AbstractContextManager[object]:
         return threads.pool(count)
 
-    def map(
+    def map[Item, Result](
         self,
         work: Callable[[Item], Result],
         items: Sequence[Item],
@@ -105,7 +104,7 @@ class NumpyBackend(Backend):
         else:
             super().map(work, items, collect, in_flight)
 
-    def _by_pieces(
+    def _by_pieces[Result](
         self,
         work: Callable[[slice], Result],
         collect: Callable[[Result], object],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowdim.backends.arrays import Item, Result, transferable
+from lowdim.backends.arrays import transferable
 from lowdim.backends.cpu.plain import NumpyBackend
 from lowdim.backends.cuda.runtime import Runtime
 from lowdim.backends.portable import Backend
@@ -54,7 +54,7 @@ class GpuBackend(Backend):
     def upload(self, array: Array, *, again: bool = False) -> Array:
         return self.runtime.upload(array, transferable(array.dtype), again)
 
-    def map(
+    def map[Item, Result](
         self,
         work: Callable[[Item], Result],
         items: Sequence[Item],

@@ -18,7 +18,7 @@ from lowdim.blocks.cluster.crew import Crew
 from lowdim.blocks.cluster.workers import Graph, Workers, unique
 from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.placement import Placement
-from lowdim.blocks.rows import Rows, Summary
+from lowdim.blocks.rows import Rows
 
 # A model up to this size goes into each task, which then depends on its chunk alone.
 _SMALL_MODEL = 2**17
@@ -74,7 +74,7 @@ class SpreadRows(Rows):
     def order(self, count: int, work: Callable[..., Any], *arguments: Any) -> bytes:
         return tasks.Order(self.placement, self.name, count, work, arguments, self.view).packed()
 
-    def reduce(
+    def reduce[Summary](
         self, job: Job, summary_of: Callable[..., Summary], *arguments: Any, size: float = 0
     ) -> Summary:
         columns = [part for part in arguments if isinstance(part, Column)]
@@ -87,7 +87,7 @@ class SpreadRows(Rows):
             column.align()
         return self._reduce(job, summary_of, arguments, columns, size)
 
-    def _reduce(
+    def _reduce[Summary](
         self,
         job: Job,
         summary_of: Callable[..., Summary],

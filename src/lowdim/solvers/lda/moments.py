@@ -1,7 +1,7 @@
 """Summaries of labelled rows that merge: their moments or, for wide data, the rows themselves."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from lowdim.blocks.rows import Rows
 from lowdim.solvers.moments import BLOCK_WORK, Mean, summarise
 
 #: One scatter matrix, one for each class, or those and the third and fourth moments.
-Detail: TypeAlias = Literal["pooled", "each", "fourth"]
+type Detail = Literal["pooled", "each", "fourth"]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows, Detail,
 from lowdim.solvers.lda.within import Shrinkage, Within
 from lowdim.solvers.moments import SMALL_WORK, Mean, check_magnitudes
 
-Summary: TypeAlias = ClassMoments | ClassRows
+type Summary = ClassMoments | ClassRows
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The covariance within the classes: pooled or balanced, and shrunk."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from lowdim.blocks.weights import LEAST_TOTAL
 from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows, centre_groups
 from lowdim.solvers.moments import Mean
 
-Shrinkage: TypeAlias = float | Literal["auto"] | None
+type Shrinkage = float | Literal["auto"] | None
 
 
 @dataclass(frozen=True)

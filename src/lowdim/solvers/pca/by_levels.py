@@ -7,7 +7,6 @@ power method makes an axis's small entries exact too, which the projection depen
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 from lowdim.backends import Array
 from lowdim.solvers.moments import ColumnMoments, Factor
@@ -18,7 +17,7 @@ from lowdim.solvers.pca.resolution import Level, level_of_matrix
 from lowdim.solvers.subspace import straightening
 
 #: The leading eigenpairs of an operator: that many, or with None, as many as suits the solver.
-LevelSolver: TypeAlias = Callable[[Problem, DeflatedScatter, int | None], Level]
+type LevelSolver = Callable[[Problem, DeflatedScatter, int | None], Level]
 
 # Of a level's top: what is locked even if `tol` is below the reach of float64.
 _LEAST_DEPTH = 1e-2

@@ -1,13 +1,13 @@
 """How many principal components to keep: a count, a share of the variance, or Minka's estimate."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from lowdim.backends import Array, backend_of
 
-Wanted: TypeAlias = int | float | Literal["mle"]
+type Wanted = int | float | Literal["mle"]
 
 
 def count_of(wanted: Wanted, values: Array, total: float, samples: float) -> int:

@@ -1,7 +1,7 @@
 """Eigenpairs of a scatter matrix, and whether its rounding has spared the wanted ones."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from lowdim.backends import Array, Precision, backend_of
 from lowdim.backends.precision import EPS
@@ -12,7 +12,7 @@ from lowdim.solvers.operators import Congruence
 from lowdim.solvers.pca.axes import MOST_ROUNDING, input_rounding, rounding_gain
 from lowdim.solvers.pca.problem import Problem
 
-Verdict: TypeAlias = Literal["resolved", "needs float64", "needs a root"]
+type Verdict = Literal["resolved", "needs float64", "needs a root"]
 
 # Columns are of one scale if their variances are within this factor.
 _ONE_SCALE = 1e4
