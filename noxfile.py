@@ -43,7 +43,7 @@ def torch(session):
     session.run(*on_tensors, env={"LOWDIM_KERNELS": "portable"})
 
 
-@nox.session
+@nox.session(python="3.15")
 def wheel(session):
     """A plain install of the wheel runs the demo outside the checkout, also without FINUFFT."""
     folder = Path(session.create_tmp()).resolve()

@@ -20,9 +20,22 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# They start clusters or interpreters, or trace every allocation.
+SLOW_FILES = {
+    *("cluster_commands", "dask", "dask_order", "free_memory", "kernel_cache"),
+    *("labels", "memory", "neighbours", "seeding"),
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--library", choices=LIBRARIES, help="default: numpy and strict")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in SLOW_FILES:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_generate_tests(metafunc):
