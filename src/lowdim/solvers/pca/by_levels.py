@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from lowdim.backends import Array
+from lowdim.backends.precision import EPS
 from lowdim.solvers.moments import ColumnMoments, Factor
 from lowdim.solvers.pca.axes import ARITHMETIC_SHARE, Axes, drop_rounding, input_rounding
 from lowdim.solvers.pca.deflation import DeflatedScatter
@@ -23,6 +24,9 @@ type LevelSolver = Callable[[Problem, DeflatedScatter, int | None], Level]
 _LEAST_DEPTH = 1e-2
 # Random vectors that measure the rounding of the next level's products.
 _PROBES = 4
+# A column lies within the axes if no more of its unit vector's square is outside them. That share
+# is a difference from 1, so below this it is rounding, of either sign.
+_SPANNED = 64 * EPS["float64"]
 
 
 def by_gram_matrix(problem: Problem, operator: DeflatedScatter, count: int | None) -> Level:
@@ -102,7 +106,7 @@ def _retire_columns(
 
     of_arithmetic = ARITHMETIC_SHARE * with_axes(moments.squares)
     of_input = outside * with_axes(rounding)
-    is_live = leftovers > of_arithmetic + of_input
+    is_live = (outside > _SPANNED) & (leftovers > of_arithmetic + of_input)
     return replace(operator, live=operator.live * backend.cast(is_live))
 
 
