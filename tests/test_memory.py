@@ -7,7 +7,16 @@ import pytest
 import scipy.sparse
 from oracles import peak_bytes
 
-from lowdim import PCA, ClassicalMDS, KernelPCA, Standardizer
+from lowdim import (
+    PCA,
+    ClassicalMDS,
+    Isomap,
+    KernelPCA,
+    KMeans,
+    LinearDiscriminantAnalysis,
+    SelfOrganizingMap,
+    Standardizer,
+)
 from lowdim.backends import CPU
 from lowdim.backends.memory import cgroup_headroom, parse_size
 from lowdim.blocks.job import Job
@@ -213,3 +222,51 @@ def test_a_fit_holds_one_result_for_each_row(rng):
     assert peak_bytes(lambda: model.fit(X)) < 3e6 + model.eigenvectors_.nbytes
     assert model.method_ == "fourier"
     np.testing.assert_allclose(np.linalg.norm(model.eigenvectors_, axis=0), 1, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (SelfOrganizingMap((2, 3)), "transform"),
+        (SelfOrganizingMap((2, 3)), "quantization_error"),
+        (SelfOrganizingMap((2, 3)), "topographic_error"),
+        (PCA(1), "score"),
+        (PCA(1), "score_samples"),
+        (PCA(1), "hotelling_t2"),
+        (PCA(1), "reconstruction_error"),
+        (LinearDiscriminantAnalysis(), "predict"),
+    ],
+    ids=str,
+)
+def test_methods_hold_nothing_but_their_result_for_each_row(rng, model, method):
+    X = rng.standard_normal((80_000, 2), dtype="float32")
+    call = getattr(model.fit(X[:50], np.where(X[:50, 0] > 0, "yes", "no")), method)
+    in_one_batch = np.asarray(call(X))
+    model.set_params(memory_limit=350_000)
+    assert peak_bytes(lambda: call(X)) < 350_000 + in_one_batch.nbytes
+    if method == "predict":
+        np.testing.assert_array_equal(call(X), in_one_batch, strict=True)
+    else:
+        np.testing.assert_allclose(call(X), in_one_batch, 1e-7, strict=True)
+
+
+def test_the_list_of_tiles_takes_no_room(rng):
+    X = rng.standard_normal((40_000, 2))
+    model = KernelPCA(1, kernel="poly").fit(X[:20]).set_params(memory_limit=200_000)
+    assert peak_bytes(lambda: model.transform(X)) < 200_000 + 8 * len(X)
+
+
+def test_the_error_of_isomap_needs_no_matrix():
+    model = Isomap(n_neighbors=12, n_landmarks=20).fit(swiss_roll(500, random_state=0)[0])
+    centring = np.eye(500) - 1 / 500
+    squares = np.sum((centring @ model.dist_matrix_**2 @ centring / 2) ** 2)
+    expected = (squares - np.sum(model.eigenvalues_**2)) ** 0.5 / 500
+    model.set_params(memory_limit=1e6)
+    assert peak_bytes(model.reconstruction_error) < 1e6
+    assert model.reconstruction_error() == pytest.approx(expected, rel=1e-9)
+
+
+def test_the_copy_of_a_frame_for_init_counts(rng):
+    model = KMeans(2, init=lambda X, count, random_state: X[:count], memory_limit="2MB")
+    with pytest.raises(MemoryError, match="X as one array, for init"):
+        model.fit(mixed_frame(rng))

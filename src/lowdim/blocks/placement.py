@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from lowdim.backends import CPU, Array, Backend, Precision, backend_for, move
+from lowdim.backends import CPU, Array, Backend, backend_for, move
 from lowdim.backends.crowding import Crowding
 from lowdim.backends.memory import format_size
 from lowdim.backends.precision import ITEMSIZE
 from lowdim.backends.tables import Table
-from lowdim.blocks.job import Job, MemoryLimitError, length, spans
+from lowdim.blocks.batches import in_batches
+from lowdim.blocks.job import Job, MemoryLimitError
 from lowdim.blocks.rows import Rows
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def _with_array[Result](job: Job, rows: Rows, work: Callable[[Job, Rows], Result
     if not isinstance(table, Table):
         return work(job, rows)
     on_host = job.on(CPU)
-    peak = table.copies * table.nbytes
+    peak = rows.bytes_to_convert
     if table.has_blocks and peak > on_host.spare / 2:
         return work(job, rows)
     on_host.reserve(peak, f"Converting {rows.name}", "pass a NumPy array or a CSR matrix")
@@ -142,25 +143,8 @@ def brought_home(
     """
     if rows.is_spread:
         return spread(rows).map(compute, shape, dtype or rows.dtype)
-    home, size = rows.home, 16 * max([1, *shape])
+    home = rows.home
     if job.backend in (home, CPU):
         return move(compute(job, rows), home)
-    batches, out = spans(rows.count, job.budget // (2 * size)), None
-    job = job.reserve(size * length(batches[0]), "A batch of results")
-    for span in batches:
-        part = move(compute(job, rows.part(span)), home)
-        if len(batches) == 1:
-            return part
-        with home.activate():
-            if out is None:
-                out = _like(home, part, rows.count)
-            out[span, ...] = part
-    return out
-
-
-def _like(backend: Backend, part: Array, count: int) -> Array:
-    dtype: Precision = backend.precision_of(part)
-    Job.start(backend).check_output(
-        count * int(np.prod(part.shape[1:])), dtype, "transform them in batches"
-    )
-    return backend.xp.empty((count, *part.shape[1:]), dtype=part.dtype, device=backend.device)
+    size = 16 * max([1, *shape])
+    return in_batches(job, rows, lambda job, batch: move(compute(job, batch), home), size)

@@ -45,6 +45,11 @@ class Rows:
         return whole(self.data)
 
     @property
+    def bytes_to_convert(self) -> int:
+        """What `array` takes at its peak."""
+        return self.data.copies * self.data.nbytes if isinstance(self.data, Table) else 0
+
+    @property
     def home(self) -> Backend:
         return backend_of(self.data)
 

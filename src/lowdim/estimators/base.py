@@ -9,13 +9,18 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from lowdim.backends import Array, Backend, Precision, backend_of, is_dask
+from lowdim.backends import Array, Backend, Precision, backend_of
 from lowdim.backends.caller import warn
 from lowdim.backends.precision import DEFAULT_TOL
 from lowdim.blocks import parameters as rule
+from lowdim.blocks.batches import batches
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import Placement, brought_home, held, relocate
 from lowdim.blocks.rows import Rows, as_rows, check_same_backend, check_shape
+from lowdim.solvers.moments import Sum
+
+#: For each row of a batch: the few vectors that lead to one or two numbers about it.
+MEASURE_BYTES = 96
 
 _SHARED_RULES = {
     "device": rule.DEVICE,
@@ -114,6 +119,17 @@ class Estimator(TransformerMixin, BaseEstimator):
 
         return self._placement().run(rows, attempt)
 
+    def _mean[Part](
+        self, rows: Rows, model: Part, compute: Callable[[Part, Job, Rows], Array]
+    ) -> float:
+        """The mean of a number for each row, of which only a batch is held at a time."""
+
+        def attempt(job: Job, rows: Rows) -> float:
+            measure = partial(compute, relocate(model, job.backend))
+            return float(rows.reduce(job, _total, measure).total[0]) / rows.count
+
+        return self._placement().run(rows, attempt)
+
     def _training_rows(self, X: Any, *, min_rows: int = 2) -> Rows:
         rows = as_rows(X, min_rows=min_rows, convert=False)
         validate_data(self, _labelled(X, rows), skip_check_array=True)
@@ -157,19 +173,20 @@ class Estimator(TransformerMixin, BaseEstimator):
             )
         return rows
 
-    @staticmethod
-    def _mean(values: Array) -> float:
-        if is_dask(values):
-            return float(values.mean(dtype="float64"))
-        backend = backend_of(values)
-        with backend.activate():
-            return float(backend.xp.mean(backend.cast(values)))
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         return tags
+
+
+def _total(job: Job, rows: Rows, measure: Callable[[Job, Rows], Array]) -> Sum:
+    backend = job.backend
+    job, found = batches(job, rows, MEASURE_BYTES)
+    total = backend.zeros(1)
+    for span in found:
+        total += backend.xp.sum(backend.cast(measure(job, rows.part(span))))
+    return Sum(total)
 
 
 def _labelled(X: Any, rows: Rows) -> Any:
@@ -199,5 +216,9 @@ def as_result(values: Array, dtype: Precision) -> Array:
     """`values` in `dtype`, unless they are out of its range, as squares of float32 can be."""
     backend = backend_of(values)
     with backend.activate():
-        peak = backend.peak(values)
-        return backend.cast(values, dtype if peak == 0 or 1e-30 < peak < 1e38 else "float64")
+        return backend.cast(values, dtype if suits_float32(backend.peak(values)) else "float64")
+
+
+def suits_float32(peak: float) -> bool:
+    """Whether results with that largest magnitude neither overflow nor lose their digits in it."""
+    return peak == 0 or 1e-30 < peak < 1e38

@@ -126,7 +126,7 @@ class ClassicalMDS(Embedder):
             kernel = replace(kernel, distances=False)
         else:
             return rows.array
-        matrix = Placement().run(
+        matrix = Placement(memory_limit=self.memory_limit).run(
             rows.gathered(), lambda job, rows: assemble_kernel(job, kernel, rows)
         )
         return move(matrix, rows.home)

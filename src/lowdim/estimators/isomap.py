@@ -14,7 +14,6 @@ from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.estimators.kernel_pca import KernelPCA
 from lowdim.estimators.spectral import Embedder
-from lowdim.gram.functions import center_gram
 from lowdim.gram.geodesic_route import GeodesicProjector, check_rows, embed_geodesics
 from lowdim.gram.given import GivenKernel, fit_given
 from lowdim.solvers.geodesics.neighbours import Neighbourhood
@@ -169,14 +168,18 @@ class Isomap(Embedder):
     @property
     def dist_matrix_(self) -> Array:
         home = backend_of(self.embedding_)
+        job = Job.start(CPU, self.memory_limit)
         with CPU.parallel():
-            matrix = self._projector.distances(Job.start(CPU), home.precision_of(self.embedding_))
+            matrix = self._projector.distances(job, home.precision_of(self.embedding_))
         return move(matrix, home)
 
     @property
     def kernel_pca_(self) -> KernelPCA:
-        model = KernelPCA(self.n_components, kernel="precomputed", tol=self.tol)
-        return model.fit(self.dist_matrix_**2 * -0.5)
+        matrix = self.dist_matrix_
+        matrix *= matrix
+        matrix *= -0.5
+        shared = {"tol": self.tol, "memory_limit": self.memory_limit}
+        return KernelPCA(self.n_components, kernel="precomputed").set_params(**shared).fit(matrix)
 
     @property
     def nbrs_(self) -> Any:
@@ -190,11 +193,11 @@ class Isomap(Embedder):
 
     def reconstruction_error(self) -> float:
         """The Frobenius norm of what the embedding leaves of the centred matrix, over n_samples."""
-        centred = center_gram(CPU.cast(move(self.dist_matrix_, CPU)) ** 2 * -0.5, copy=False)
+        check_is_fitted(self)
+        with CPU.parallel():
+            squares = self._projector.centred_squares(Job.start(CPU, self.memory_limit))
         values = CPU.cast(move(self.eigenvalues_, CPU))
-        return max(float(CPU.row_squares(centred).sum() - values @ values), 0.0) ** 0.5 / len(
-            centred
-        )
+        return max(squares - float(values @ values), 0.0) ** 0.5 / self.embedding_.shape[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

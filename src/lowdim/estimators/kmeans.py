@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from lowdim.backends import Array
+from lowdim.backends import CPU, Array
 from lowdim.backends.caller import warn
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks import parameters as rule
@@ -157,6 +157,9 @@ class KMeans(Clusterer):
         if isinstance(init, str):
             yield from seeding.starts(runs, at_random=init == "random")
             return
+        job.on(CPU).reserve(
+            rows.bytes_to_convert, "X as one array, for init,", "pass centres as init"
+        )
         for _ in range(runs):
             state = np.random.RandomState(seeding.rng.integers(2**32))
             centres = init(rows.array, seeding.count, random_state=state)

@@ -7,10 +7,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
-from lowdim.backends import CPU, Array, Precision, backend_of, is_dask, move
+from lowdim.backends import CPU, Array, Precision, backend_of, move
 from lowdim.backends.caller import warn
 from lowdim.blocks import parameters as rule
-from lowdim.blocks.job import Job, length, spans
+from lowdim.blocks.batches import batches, in_batches
+from lowdim.blocks.job import Job
 from lowdim.blocks.labels import Labels, as_labels
 from lowdim.blocks.placement import relocate
 from lowdim.blocks.rows import Rows, refuse_dask
@@ -23,6 +24,8 @@ from lowdim.solvers.moments import Sum
 
 # The most by which a fit may magnify float32's rounding: a quarter of eps then stays under 1e-5.
 _MOST_GROWTH = 335
+# For the number of a class: in int32, and again as an index.
+_CODE_BYTES = 12
 
 
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Estimator):
@@ -254,8 +257,6 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     def _evidence(self, X: Any, form: str) -> Array:
         rows, evidence = self._new_rows(X), partial(Discriminants.evidence, form=form)
         count = self.classes_.shape[0]
-        if form == "best":
-            return self._for_each_row(rows, self._model, evidence, 1, dtype="int32")
         width = 1 if (form, count) == ("decision", 2) else count
         return self._for_each_row(rows, self._model, evidence, width)
 
@@ -274,11 +275,21 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each row. Labels that are not numbers come as NumPy's."""
-        codes, classes = self._evidence(X, "best")[:, 0], self.classes_
-        if not is_dask(codes):
-            return _named(classes, codes)
-        classes = move(classes, CPU)
-        return codes.map_blocks(partial(_named, classes), meta=_named(classes, codes._meta))
+        rows = self._new_rows(X)
+        if rows.is_spread:
+            classes = move(self.classes_, CPU)
+            codes = self._for_each_row(rows, self._model, _codes, dtype="int32")
+            return codes.map_blocks(partial(_named, classes), meta=_named(classes, codes._meta))
+
+        def labels(job: Job, rows: Rows) -> Array:
+            model = relocate(self._model, job.backend)
+
+            def of_batch(job: Job, batch: Rows) -> Array:
+                return _named(self.classes_, move(_codes(model, job, batch), rows.home))
+
+            return in_batches(job, rows, of_batch, _CODE_BYTES + self.classes_.dtype.itemsize)
+
+        return self._placement().run(rows, labels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class `predict` gets right."""
@@ -299,6 +310,11 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         return self.eigenvalues_.shape[0]
 
 
+def _codes(model: Discriminants, job: Job, rows: Rows) -> Array:
+    """The number of each row's most probable class."""
+    return model.evidence(job, rows, "best")[:, 0]
+
+
 def _named(classes: Array, codes: Array) -> Array:
     classes = relocate(classes, backend_of(codes))
     with (home := backend_of(classes)).activate():
@@ -309,12 +325,10 @@ def _hits(
     job: Job, rows: Rows, model: Discriminants, classes: Classes, y: Labels, weights: Array | None
 ) -> Sum:
     """The weight of the rows that are classified right, and of all."""
-    each = y.work_bytes + classes.labels.itemsize
-    slices = spans(rows.count, job.budget // (2 * each))
-    job = job.reserve(each * length(slices[0]), "Comparing the labels")
+    job, slices = batches(job, rows, y.work_bytes + classes.labels.itemsize)
     total = np.zeros(2)
     for span in slices:
-        best = move(model.evidence(job, rows.part(span), "best"), CPU)[:, 0]
+        best = move(_codes(model, job, rows.part(span)), CPU)
         is_right = classes.labels[best] == y.block(span)
         shares = np.ones(len(best)) if weights is None else move(weights[span], CPU)
         total += [shares @ is_right, shares.sum()]

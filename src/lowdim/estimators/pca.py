@@ -11,15 +11,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from lowdim.backends import Array, Precision, backend_of
 from lowdim.blocks import parameters as rule
+from lowdim.blocks.batches import in_batches
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import brought_home
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.weights import as_weights, check_total_weight
-from lowdim.estimators.base import Estimator, as_result, generator, tolerance
+from lowdim.estimators.base import (
+    MEASURE_BYTES,
+    Estimator,
+    as_result,
+    generator,
+    suits_float32,
+    tolerance,
+)
 from lowdim.solvers import pca
 from lowdim.solvers.moments import Sum, summarise
 from lowdim.solvers.pca.component_count import Wanted
 from lowdim.solvers.pca.model import LinearModel
+
+#: A number in float64 for each row.
+type Measure = Callable[[LinearModel, Job, Rows], Array]
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
@@ -205,12 +216,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
         scores = self._scores(X, self.n_components_)
         return self._for_each_row(scores, model, reconstruct, self.n_features_in_)
 
-    def _measure(self, X: Any, measure: Callable[[LinearModel, Job, Rows], Array]) -> Array:
+    def _measure(self, X: Any, measure: Measure) -> Array:
         rows = self._new_rows(X)
-        is_narrow = backend_of(self.mean_).precision_of(self.explained_variance_) == "float32"
-        dtype = rows.dtype if is_narrow else "float64"
-        measures = self._for_each_row(rows, self._model(), measure, dtype=dtype)
-        return measures if rows.is_spread else as_result(measures, rows.dtype)
+        model = self._model()
+        if rows.is_spread:  # a lazy result's type must be known before its values
+            is_narrow = backend_of(self.mean_).precision_of(self.explained_variance_) == "float32"
+            dtype = rows.dtype if is_narrow else "float64"
+            return self._for_each_row(rows, model, measure, dtype=dtype)
+        if rows.dtype == "float32":
+            peaks: list[float] = []
+            measures = self._for_each_row(rows, model, partial(_narrowed, measure, peaks))
+            if suits_float32(max(peaks)):
+                return measures
+            del measures
+        return self._for_each_row(rows, model, measure)
 
     def hotelling_t2(self, X: Any) -> Array:
         """For each row, the sum of its squared scores, each over its component's variance."""
@@ -222,15 +241,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def score_samples(self, X: Any) -> Array:
         """Log-likelihood of each row under probabilistic PCA; -inf if that is singular."""
-
-        def likelihoods(model: LinearModel, job: Job, rows: Rows) -> Array:
-            return job.backend.cast(model.log_likelihood(job, rows), rows.dtype)
-
-        return self._for_each_row(self._new_rows(X), self._model(), likelihoods)
+        return self._for_each_row(self._new_rows(X), self._model(), _likelihoods)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
-        return self._mean(self.score_samples(X))
+        return self._mean(self._new_rows(X), self._model(), LinearModel.log_likelihood)
 
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA, of shape (n_features, n_features)."""
@@ -245,6 +260,26 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return self.components_.shape[0]
+
+
+def _narrowed(
+    measure: Measure, peaks: list[float], model: LinearModel, job: Job, rows: Rows
+) -> Array:
+    """The measures in float32. `peaks` gains each batch's largest, from before it is rounded."""
+
+    def of_batch(job: Job, batch: Rows) -> Array:
+        measures = measure(model, job, batch)
+        peaks.append(job.backend.peak(measures))
+        return job.backend.narrow(measures, "float32")
+
+    return in_batches(job, rows, of_batch, MEASURE_BYTES)
+
+
+def _likelihoods(model: LinearModel, job: Job, rows: Rows) -> Array:
+    def of_batch(job: Job, batch: Rows) -> Array:
+        return job.backend.cast(model.log_likelihood(job, batch), rows.dtype)
+
+    return in_batches(job, rows, of_batch, MEASURE_BYTES)
 
 
 def _counts(job: Job, rows: Rows, weights: Array | None) -> tuple[int, float]:

@@ -4,10 +4,11 @@ from typing import Any, ClassVar, Literal, Self
 
 from lowdim.backends import CPU, Array, move
 from lowdim.blocks import parameters as rule
+from lowdim.blocks.batches import in_batches
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import laid_out
 from lowdim.blocks.rows import Rows, refuse_dask
-from lowdim.estimators.base import generator
+from lowdim.estimators.base import MEASURE_BYTES, generator
 from lowdim.estimators.clusterer import Clusterer
 from lowdim.solvers.prototypes.codebook import Codebook
 from lowdim.solvers.prototypes.grid import Grid
@@ -132,14 +133,12 @@ class SelfOrganizingMap(Clusterer):
     def quantization_error(self, X: Any) -> float:
         """The mean distance between a row and its node's weights; under "cosine", 1 - cos."""
         rows = self._new_rows(X)
-        return self._mean(self._for_each_row(rows, self._codebook, _distances, dtype="float64"))
+        return self._mean(rows, self._codebook, _distances)
 
     def topographic_error(self, X: Any) -> float:
         """The share of rows whose two nearest nodes do not touch, by a side or a corner."""
         rows = self._new_rows(X)
-        return self._mean(
-            self._for_each_row(rows, (self._codebook, self.positions_), _is_torn, dtype="float64")
-        )
+        return self._mean(rows, (self._codebook, self.positions_), _is_torn)
 
     @property
     def _n_features_out(self) -> int:
@@ -148,9 +147,12 @@ class SelfOrganizingMap(Clusterer):
 
 def _positions(model: tuple[Codebook, Array], job: Job, rows: Rows) -> Array:
     codebook, positions = model
-    return job.backend.take_rows(
-        job.backend.cast(positions, rows.dtype), codebook.labels(job, rows)
-    )
+    positions = job.backend.cast(positions, rows.dtype)
+
+    def of_batch(job: Job, batch: Rows) -> Array:
+        return job.backend.take_rows(positions, codebook.labels(job, batch))
+
+    return in_batches(job, rows, of_batch, MEASURE_BYTES)
 
 
 def _distances(codebook: Codebook, job: Job, rows: Rows) -> Array:

@@ -148,9 +148,23 @@ class GeodesicProjector:
         job.check_output(size**2, dtype, "do without the full matrix")
         graph = graphs.reordered(self.graph, nodes)
         matrix = paths.paths_of_nodes(job, graph, np.arange(size), dtype)
-        for span in spans(size, 256):  # sums in opposite orders differ by rounding
+        for span in job.blocks(size, 16 * size):  # sums in opposite orders differ by rounding
             matrix[span] = np.minimum(matrix[span], matrix[:, span].T)
         return matrix
+
+    def centred_squares(self, job: Job) -> float:
+        """The sum of the squared entries of the centred matrix -d^2 / 2, which is never held."""
+        size = len(self.order)
+        job = job.reserve(16 * size, "The means of the distances")
+        means, total = np.empty(size), 0.0
+        for span in job.blocks(size, 16 * size, at_least=256):
+            block = paths.paths_of_nodes(job.quiet(), self.graph, CPU.indices(span), "float64")
+            block *= block
+            means[span] = block.mean(axis=1)
+            block -= means[span, None]
+            total += float(CPU.row_squares(block).sum())
+        # By symmetry, the means of the columns that are left are those of the rows, less theirs.
+        return (total - size**2 * float(means.var())) / 4
 
 
 def check_rows(job: Job, rows: Rows, neighbourhood: Neighbourhood) -> None:

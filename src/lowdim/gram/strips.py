@@ -22,9 +22,17 @@ class Strips(Sequence[Strip]):
 
     def __init__(self, rows: int, columns: int, longest: int, *, triangle: bool) -> None:
         self._columns, self._longest = columns, longest
-        self._lengths = [columns - row if triangle else columns for row in range(rows)]
-        self._tiles_before = [0, *accumulate(self._lengths)]
-        self._strips_before = [0, *accumulate(-(-tiles // longest) for tiles in self._lengths)]
+        self._triangle = triangle
+        self._tiles_before: Sequence[int]
+        self._strips_before: Sequence[int]
+        if triangle:
+            lengths = range(columns, columns - rows, -1)
+            self._tiles_before = [0, *accumulate(lengths)]
+            self._strips_before = [0, *accumulate(-(-tiles // longest) for tiles in lengths)]
+        else:  # there may be any number of new rows, so nothing is held for each
+            strips = -(-columns // longest)
+            self._tiles_before = range(0, rows * columns + 1, columns)
+            self._strips_before = range(0, rows * strips + 1, strips)
         self.tile_count = self._tiles_before[-1]
 
     def __len__(self) -> int:
@@ -35,6 +43,6 @@ class Strips(Sequence[Strip]):
             raise IndexError(index)
         row = bisect_right(self._strips_before, index) - 1
         skipped = (index - self._strips_before[row]) * self._longest
-        start = self._columns - self._lengths[row] + skipped
+        start = skipped + (row if self._triangle else 0)
         columns = range(start, min(start + self._longest, self._columns))
         return Strip(row, columns, self._tiles_before[row] + skipped)

@@ -1,12 +1,13 @@
 """Cutting a kernel matrix into tiles that fit the cache and the budget, and making them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lowdim.backends import Array, Backend
 from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import ITEMSIZE
+from lowdim.backends.selections import Spans
 from lowdim.blocks.job import Job, length, spans
 from lowdim.gram.kernel import KernelMatrix
 from lowdim.gram.strips import Strip, Strips
@@ -81,19 +82,18 @@ class Tiling:
         self.job = job.reserve(self._threads * each, "Working on the smallest tiles")
 
         height, breadth = matrix.shape
-        self.row_spans = self.column_spans = spans(breadth, edge, EDGE_STEP)
+        self.column_spans = spans(breadth, edge, EDGE_STEP)
+        self.row_spans: Sequence[slice] = self.column_spans
         if band:
-            self.row_spans = spans(band, edge, EDGE_STEP)
+            self.row_spans = top = spans(band, edge, EDGE_STEP)
             rest = spans(breadth - band, edge, EDGE_STEP)
-            self.column_spans = self.row_spans + [
-                slice(band + s.start, band + s.stop) for s in rest
-            ]
+            self.column_spans = top + [slice(band + s.start, band + s.stop) for s in rest]
         elif fused:
-            self.row_spans = spans(height, edge, EDGE_STEP)
+            self.row_spans = Spans.of(height, edge, EDGE_STEP)
         elif not triangle:  # against few columns, taller tiles keep the cost of Python low
             others = matrix.entries_per_row + width
             tallest = int(edge * (edge + others) / (min(edge, breadth) + others))
-            self.row_spans = spans(height, tallest, EDGE_STEP)
+            self.row_spans = Spans.of(height, tallest, EDGE_STEP)
         self.tile_shape = length(self.row_spans[0]), max(map(length, self.column_spans))
         rows, columns = len(self.row_spans), len(self.column_spans)
         tile_work = math.prod(self.tile_shape) * (matrix.cost + 4 * width)
