@@ -71,6 +71,66 @@ def test_the_columns_of_one_frame_stay_together(name):
     assert_rows_keep_their_values(table[["a", "b"]], table.y, table.w)
 
 
+def assert_rows_keep_their_weights(rows, weights):
+    mean = np.average(X, axis=0, weights=WEIGHTS)
+    assert_close(PCA().fit(rows, sample_weight=weights).mean_, mean, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        FRAMES["merged"],
+        FRAMES["sorted with ties"],
+        lambda: FRAMES["merged"]().random_split([0.5, 0.5], random_state=0)[0],
+    ],
+)
+def test_columns_that_are_persisted_apart_after_a_shuffle_are_refused(make):
+    table = make()
+    rows = table[["a", "b"]].persist()
+    for weights in table.w, table.w.persist():
+        with pytest.raises(ValueError, match="Persist the whole frame"):
+            PCA().fit(rows, sample_weight=weights)
+
+
+def test_so_are_arrays_from_them_and_rows_in_memory():
+    table = FRAMES["merged"]()
+    rows = table[["a", "b"]].persist()
+    with pytest.raises(ValueError, match="Persist the whole frame"):
+        LDA().fit(rows.to_dask_array(), table.y)
+    with pytest.raises(ValueError, match="Compute the whole frame"):
+        LDA().fit(rows.compute(), table.y)
+
+
+def test_an_index_that_names_the_rows_restores_their_order():
+    table = frame().shuffle("key")
+    rows = table[["a", "b"]].map_partitions(reordered, meta=TABLE[["a", "b"]][:0]).persist()
+    assert_rows_keep_their_weights(rows, table.w.persist())
+    unscaled = Standardizer(center=False, scale=False).fit_transform(rows)
+    assert_rows_keep_their_weights(unscaled, table.w)
+
+
+def test_columns_in_a_certain_order_may_be_persisted_apart(tmp_path):
+    frame().to_csv(tmp_path / "*.csv", index=False)
+    merged = FRAMES["merged"]()
+    for table in dd.read_csv(tmp_path / "*.csv"), merged.persist(), frame().set_index("key"):
+        assert_rows_keep_their_weights(table[["a", "b"]].persist(), table.w.persist())
+    assert_rows_keep_their_weights(*dask.persist(merged[["a", "b"]], merged.w))
+
+
+def test_on_a_cluster_only_a_shuffle_on_disk_keeps_them_from_it(client):
+    merged = FRAMES["merged"]()
+    assert_rows_keep_their_weights(merged[["a", "b"]].persist(), merged.w)
+    table = frame(["key", "a", "b"]).merge(frame(["key", "w"]), on="key", shuffle_method="disk")
+    with pytest.raises(ValueError, match="Persist the whole frame"):
+        PCA().fit(table[["a", "b"]].persist(), sample_weight=table.w.persist())
+
+
+def test_a_cluster_remembers_shuffles_into_other_partitions(client):
+    rows = frame().shuffle("key", npartitions=2)[["a", "b"]].persist()
+    with pytest.raises(ValueError, match="separate shuffles"):
+        LDA().fit(rows, frame().shuffle("key", npartitions=3).y.persist())
+
+
 def merged_files(folder):
     """Dask joins the more files into a partition, the fewer of their columns are read."""
     frame(["key", "a", "b"]).assign(c=0, d=0).repartition(npartitions=12).to_parquet(folder / "X")

@@ -17,6 +17,9 @@ def at_hand(job: Job, values: Any, rows: Rows, name: str) -> tuple[Job, Any]:
     """The job that is left, and the values: computed, if they are Dask's and the rows are not."""
     if rows.is_spread or not is_dask(values):
         return job, values
+    from lowdim.blocks.cluster.pairing import refuse_disk_shuffle
+
+    refuse_disk_shuffle(values, name)
     dtype = getattr(values, "dtype", None)
     is_fixed = isinstance(dtype, np.dtype) and dtype.kind != "O"
     each = (values.dtype.itemsize if is_fixed else _OBJECT_BYTES) + _INDEX_BYTES

@@ -9,7 +9,7 @@ from dask.task_spec import DataNode
 
 from lowdim.backends import CPU, is_dask, move
 from lowdim.blocks.cluster.chunks import Chunks, Recipes, as_dask_array, chunk_key, with_sizes
-from lowdim.blocks.cluster.shuffles import shuffle_names
+from lowdim.blocks.cluster.pairing import paired, refuse_unequal_shuffles
 from lowdim.blocks.cluster.tasks import PerRow
 from lowdim.blocks.per_row import shape_of, sliceable, sliced
 
@@ -32,6 +32,7 @@ class Column:
                 raise ValueError(
                     f"{name} is a {type(values).__name__}. Pass a Dask array or series."
                 )
+            self.array = paired(self.array, chunks.array, name)
             if not self.may_be_cut_otherwise:
                 self.align()
 
@@ -51,19 +52,8 @@ class Column:
         array = with_sizes(self.array)
         self._check_shape(array.shape)
         if array.chunks[0] != self._chunks.array.chunks[0]:
-            self._refuse_another_shuffle()
+            refuse_unequal_shuffles(self.array, self._chunks.array, self._name)
         self.array = array.rechunk({0: self._chunks.array.chunks[0]}, method="tasks")
-
-    def _refuse_another_shuffle(self) -> None:
-        """Two shuffles that cut the rows differently have most likely ordered them differently."""
-        ours = shuffle_names(self.array.__dask_graph__())
-        theirs = shuffle_names(self._chunks.array.__dask_graph__())
-        if ours and theirs and not ours & theirs:
-            raise ValueError(
-                f"X and {self._name} come from separate shuffles into partitions of different "
-                "sizes, so their rows may not correspond. Pass columns of one frame, not arrays "
-                "made from them, or persist the frame before you take its columns."
-            )
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         count = self._chunks.starts[-1]

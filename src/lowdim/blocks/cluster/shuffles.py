@@ -66,7 +66,7 @@ def in_fixed_order(graph: Graph) -> Graph:
 
 
 def has_disk_shuffle(graph: Any) -> bool:
-    return any(map(_is_store, _listed_keys(graph)))
+    return any(_is_store(key) for key, _ in listed_nodes(graph))
 
 
 def is_pinned(task: Task) -> bool:
@@ -77,16 +77,10 @@ def is_pinned(task: Task) -> bool:
     return any(str(key).startswith(_BARRIER) for key in task.dependencies)
 
 
-def shuffle_names(graph: Any) -> set[str]:
-    """Of the steps of its shuffles, on disk or otherwise."""
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in _listed_keys(graph)}
-    return {name for name in names if "shuffle" in name}
-
-
-def _listed_keys(graph: Any) -> Iterator[Any]:
-    """Of a high-level graph, without spelling out the tasks of the layers that no frame made."""
+def listed_nodes(graph: Any) -> Iterator[tuple[Any, Any]]:
+    """Keys and tasks of a high-level graph, but for layers that would have to spell them out."""
     layers = (layer for layer in graph.layers.values() if isinstance(layer, MaterializedLayer))
-    return (key for layer in layers for key in layer)
+    return (item for layer in layers for item in layer.mapping.items())
 
 
 def _is_store(key: Any) -> bool:
