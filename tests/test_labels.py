@@ -103,3 +103,15 @@ def test_ids_as_labels_are_refused_within_the_limit():
 
     ids = np.arange(COUNT)
     assert peak_bytes(fit) < 1e6
+
+
+@pytest.mark.parametrize("dtype", [int, str])
+@pytest.mark.parametrize("form", ["array", "list", "Dask", "Dask beside NumPy"])
+def test_a_masked_label_is_refused(rng, form, dtype):
+    X = rng.random((300, 2))
+    y = np.ma.array(np.arange(300) % 2, dtype=dtype, mask=np.arange(300) == 207)
+    if form.startswith("Dask"):
+        y = da.from_array(y, 50)
+    rows = da.from_array(X, (50, 2)) if form == "Dask" else X
+    with pytest.raises(ValueError, match="masked at row 207"):
+        LDA().fit(rows, list(y) if form == "list" else y)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import column_or_1d
 from lowdim.backends import CPU, Array, backend_of, move
 from lowdim.backends.caller import warn
 from lowdim.blocks.job import Job, spans
-from lowdim.blocks.per_row import as_array, at_hand, shape_of, sliceable, sliced
+from lowdim.blocks.per_row import as_array, at_hand, first_masked, shape_of, sliceable, sliced
 from lowdim.blocks.rows import Rows
 
 # Encoding holds a few copies of each label, and this many bytes of indices.
@@ -40,16 +40,27 @@ class Labels:
         values = move(sliced(self.values, span), CPU)
         if hasattr(values, "iloc"):  # scikit-learn makes numbers of pandas's nullable types
             return column_or_1d(values)
+        self._refuse_masked(values, span.start)
         labels = np.asarray(as_array(values)).reshape(-1)
         if labels.dtype.kind == "c":
             raise ValueError("Complex data not supported. y must name classes.")
         return labels
 
+    def _refuse_masked(self, values: Any, start: int, step: int = 1) -> None:
+        """Conversion would drop the mask, and what lies under it would become a class."""
+        if (place := first_masked(values)) is not None:
+            raise ValueError(
+                f"y is masked at row {self.skipped + start + step * place}, so its label is "
+                "missing. Drop that row, or label it."
+            )
+
     @cached_property
     def work_bytes(self) -> int:
         """What converting and encoding takes for each label, going by a few of them."""
         step = 1 + self.count // _PROBED_LABELS
-        probe = np.asarray(as_array(move(sliced(self.values, slice(0, self.count, step)), CPU)))
+        some = move(sliced(self.values, slice(0, self.count, step)), CPU)
+        self._refuse_masked(some, 0, step)
+        probe = np.asarray(as_array(some))
         objects = max(map(sys.getsizeof, probe.flat)) if probe.dtype.kind == "O" else 0
         return _INDEX_BYTES + _COPIES * probe.itemsize + objects
 

@@ -63,6 +63,18 @@ def as_array(values: Any) -> Array:
     return np.asanyarray(values) if backend_of(values) is CPU else values
 
 
+def first_masked(values: Any) -> int | None:
+    """The first place in a slice of them that NumPy's mask hides."""
+    if np.ma.is_masked(values):
+        return int(np.argmax(np.ma.getmaskarray(values)))
+    holds_objects = isinstance(values, np.ndarray) and values.dtype.kind == "O"
+    if not (holds_objects or isinstance(values, list | tuple)):
+        return None
+    if type(np.ma.masked) not in set(map(type, values)):
+        return None
+    return next(place for place, value in enumerate(values) if value is np.ma.masked)
+
+
 def as_given(values: Any, rows: Rows) -> Any:
     """For `Rows.column`, where the values need no check."""
     return values

@@ -148,7 +148,9 @@ def _joined_values(chunks: list[Any]) -> Any:
     """With one dimension. A single chunk stays in its container."""
     if len(chunks) == 1 and len(shape_of(chunks[0])) == 1:
         return chunks[0]
-    values = joined([as_array(chunk) for chunk in chunks])
+    arrays = [as_array(chunk) for chunk in chunks]
+    has_mask = any(map(np.ma.isMaskedArray, arrays))
+    values = np.ma.concatenate(arrays) if has_mask else joined(arrays)
     return values[:, 0] if values.ndim == 2 else values
 
 
