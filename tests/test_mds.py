@@ -6,7 +6,7 @@ from oracles import assert_close, centre, eigenpairs
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.metrics import pairwise_distances
 
-from lowdim import ClassicalMDS
+from lowdim import ClassicalMDS, load, save
 
 indefinite = pytest.mark.filterwarnings("ignore:.*negative eigenvalues")
 REAL = [
@@ -151,6 +151,25 @@ def test_a_sparse_matrix_must_store_every_distance(rng, layout, landmarks):
     is_kept[4, 33] = False
     with pytest.raises(ValueError, match=r"at row 4, column 33.*toarray"):
         model.transform(stored(is_kept))
+
+
+@pytest.mark.parametrize("options", [{}, {"n_landmarks": 20}, {"tol": 1e-3}])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_sparse_training_rows_may_leave_out_their_own_zero(rng, tmp_path, options, dtype):
+    D = squareform(pdist(rng.random((60, 5)))).astype(dtype)
+    S = scipy.sparse.csr_array(D)
+    model = ClassicalMDS(metric="precomputed", **options).fit(S)
+    save(model, tmp_path / "model")
+    for twin in model, load(tmp_path / "model"):
+        assert_close(twin.transform(S[[9, 3, 40]]), model.transform(D[[9, 3, 40]]), 1e-6)
+    D[3, 17] = 0
+    with pytest.raises(ValueError, match="without the distance at row 1"):
+        model.transform(scipy.sparse.csr_array(D[[9, 3]]))
+
+
+def test_sparse_condensed_distances_are_refused():
+    with pytest.raises(ValueError, match=r"sparse vector.*toarray"):
+        ClassicalMDS(metric="precomputed").fit(scipy.sparse.coo_array([3.0, 4.0, 5.0]))
 
 
 def test_bad_distances_to_new_points():

@@ -48,6 +48,11 @@ def as_distance_matrix(data: Any) -> Rows:
     array = adopted(data, "X")
     if array.ndim != 1:
         return as_rows(array, min_rows=2, convert=False)
+    if host.is_sparse(array):
+        raise ValueError(
+            "X is a sparse vector, but condensed distances must be dense. If the absent ones are "
+            "zeros, pass X.toarray(). If they are unknown, give Isomap the square sparse matrix."
+        )
     rows, entries = CondensedRows(array), array.shape[0]
     if entries == 0 or entries != rows.count * (rows.count - 1) // 2:
         raise ValueError(

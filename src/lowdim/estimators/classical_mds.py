@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
-from lowdim.backends import Array, move
+from lowdim.backends import CPU, Array, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
-from lowdim.blocks.placement import Placement
+from lowdim.blocks.placement import Placement, relocate
 from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.blocks.views import CondensedRows, as_distance_matrix
 from lowdim.estimators.spectral import Embedder
 from lowdim.gram.assembly import assemble_kernel
-from lowdim.gram.given import GivenKernel, fit_given, refuse_absent_distances
+from lowdim.gram.given import GivenKernel, TrainingPoints, fit_given, refuse_absent_distances
 from lowdim.gram.metrics import MetricKernel, fit_metric
 from lowdim.gram.routes import embed
 
@@ -114,8 +115,15 @@ class ClassicalMDS(Embedder):
     def _new_rows(self, X: Any) -> Rows:
         rows = super()._new_rows(X)
         if self._kernel.is_given and rows.is_sparse:
-            self._placement().run(rows, refuse_absent_distances)
+            check = partial(refuse_absent_distances, training=self._training_points())
+            self._placement().run(rows, check)
         return rows
+
+    def _training_points(self) -> TrainingPoints | None:
+        if self._row_results is None:
+            return None
+        project = partial(relocate(self._projector, CPU).project, training=self._training)
+        return TrainingPoints(move(self._row_results, CPU), project, self.tol)
 
     @property
     def dissimilarity_matrix_(self) -> Array:

@@ -1,6 +1,7 @@
 """A kernel or distance matrix that the user supplies. It is read in tiles and never copied."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from lowdim.gram.kernel import Kernel
 ASYMMETRY = 1e-5
 _SELF_DISTANCE = 1e-2
 _NEGATIVE_DISTANCE = 1e-5
+# A training row lands on its point to within the asymmetry and `tol`, times this for safety.
+_SAME_PLACE = 10
 # For each entry, while a sparse matrix is searched for absent ones.
 _PATTERN_BYTES = 32
 # What the survey measures the largest of.
@@ -84,10 +87,30 @@ def fit_given(job: Job, rows: Rows, *, distances: bool, symmetric: bool = True) 
     )
 
 
-def refuse_absent_distances(job: Job, rows: Rows) -> None:
+@dataclass(frozen=True)
+class TrainingPoints:
+    """Where a model has placed them, and how it places others."""
+
+    scores: Array
+    project: Callable[[Job, Rows], Array]
+    #: The model's `tol`.
+    tol: float
+
+    def landings(self, job: Job, rows: Rows, is_absent: Array) -> Array:
+        """For each absent distance: whether its row, with zeros for them, lands on that point."""
+        down, across = np.nonzero(is_absent)
+        slack = _SAME_PLACE * max(ASYMMETRY, self.tol) * max(self.scores.max(), -self.scores.min())
+        is_there = is_absent.copy()
+        for new, old in zip(self.project(job.quiet(), rows).T, self.scores.T, strict=True):
+            is_there[down, across] &= abs(new[down] - old[across]) <= slack
+        return is_there
+
+
+def refuse_absent_distances(job: Job, rows: Rows, training: TrainingPoints | None = None) -> None:
     """A sparse matrix leaves out zeros and unknown distances alike, so it must store them all.
 
-    Only the diagonal of a square one is known to be zero.
+    Only the diagonal of a square one is known to be zero, and the distances of a new point from
+    the `training` points that it lands on.
     """
     if not rows.is_sparse:
         return
@@ -99,6 +122,8 @@ def refuse_absent_distances(job: Job, rows: Rows) -> None:
         is_known[np.repeat(places, np.diff(block.indptr)), block.indices] = True
         if is_square:
             is_known[places, span.start + places] = True
+        if training is not None and not is_known.all():
+            is_known |= training.landings(job, Rows(block, rows.name), ~is_known)
         if not is_known.all():
             row, column = divmod(int(np.argmin(is_known)), rows.width)
             raise ValueError(
