@@ -3,7 +3,9 @@
 import collections
 import datetime
 import decimal
+import functools
 import io
+import itertools
 import pathlib
 import pickle
 
@@ -14,10 +16,13 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from oracles import assert_close
+from spies import calls_of
 
 from lowdim import PCA, ClassicalMDS, KernelPCA, KMeans, Standardizer, load, save
+from lowdim.backends import frames
 from lowdim.backends.containers import as_table
 from lowdim.backends.tables import Table
+from lowdim.blocks.rows import as_rows
 
 pytestmark = pytest.mark.host_only
 
@@ -102,6 +107,52 @@ def test_blocks_are_those_of_the_array(X, form):
 def test_fits_are_those_of_the_array(X, form):
     model = PCA(3).fit(TABLES[form](X))
     assert_close(model.explained_variance_, oracles.principal_axes(X, 3)[0], 1e-9)
+
+
+def shuffled_coordinates(X):
+    matrix = scipy.sparse.coo_array(X)
+    order = np.random.default_rng(0).permutation(matrix.nnz)
+    return scipy.sparse.coo_array((matrix.data[order], [side[order] for side in matrix.coords]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [TABLES[form] for form in ("coo", "CSR with duplicates", "unsorted CSC", "csc", "lil")]
+    + [scipy.sparse.csr_array, shuffled_coordinates, lambda X: scipy.sparse.csc_array(X).tocoo()],
+)
+def test_a_tile_of_a_sparse_matrix_takes_no_room_for_whole_rows(rng, make):
+    X = rng.random((100, 1500))
+    table = as_rows(make(X), convert=False)
+    for rows, columns in itertools.product(
+        (slice(10, 100), np.arange(99, 9, -1)), (slice(700, 720), np.arange(1499, 0, -75))
+    ):
+        read = functools.partial(table.block, rows, columns=columns)
+        np.testing.assert_array_equal(read(), X[rows][:, columns])
+        assert oracles.peak_bytes(read) < X.nbytes / 2
+
+
+@pytest.mark.parametrize("odd", ["f4", "Int64", "category", object])
+@pytest.mark.parametrize("is_fragmented", [False, True])
+def test_a_wide_frame_is_not_sliced_array_by_array(rng, monkeypatch, odd, is_fragmented):
+    X = rng.integers(0, 100, (COUNT, 100)).astype(float)
+    frame = pd.DataFrame(X).astype({50: odd})
+    table = as_table(frame if is_fragmented else frame.copy(), "X")
+    slicings = calls_of(monkeypatch, frames, "pandas_block")
+    for rows in slice(4, 17), np.array([20, 3]):
+        np.testing.assert_array_equal(table.read(rows, slice(30, 90)), X[rows, 30:90])
+    assert bool(slicings) != is_fragmented
+
+
+@pytest.mark.parametrize("kinds", [("f4", "i2"), ("i4", "u1"), ("f8", "i8"), ("i8", "u8")])
+def test_a_few_rows_of_a_wide_arrow_table(rng, kinds):
+    tops = [1e6 if kind[0] == "f" else np.iinfo(kind).max for kind in kinds]
+    columns = [(tops[n % 2] * rng.random(9)).astype(kinds[n % 2]) for n in range(300)]
+    X = np.column_stack(columns)
+    table = pa.table(columns, names=list(map(str, range(300))))
+    table = pa.concat_tables([table[:4], table[:0], table[4:]])
+    np.testing.assert_array_equal(
+        as_table(table, "X").read(slice(2, 7), slice(5, 290)), X[2:7, 5:290]
+    )
 
 
 def test_a_frame_that_is_one_array_is_not_copied(X):

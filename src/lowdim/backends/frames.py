@@ -7,9 +7,18 @@ import numpy as np
 
 from lowdim.backends.entries import check_numeric, from_objects, refuse_dtype, unmasked
 from lowdim.backends.precision import Array
-from lowdim.backends.selections import Selection, length
+from lowdim.backends.selections import Selection, length, spans
 from lowdim.backends.sparse_tables import SparseFrame
 from lowdim.backends.tables import Table, pandas_block
+
+# Slicing one of pandas's arrays by `iloc` costs as much as copying a few rows of so many columns.
+_COLUMNS_PER_ARRAY = 8
+# Arrow's types that its tensors hold.
+_TENSOR_TYPES = frozenset(
+    {"float", "double", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+)
+# Rows and columns of one tensor: 128 kB at most, which any budget has room for.
+_TENSOR_EDGE = 2**7
 
 
 def _column(label: Any, name: str) -> str:
@@ -18,8 +27,11 @@ def _column(label: Any, name: str) -> str:
 
 def _common_dtype(dtypes: set[Any]) -> Any:
     """Of NumPy's numbers, the one that holds them all. For anything else, float64."""
-    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-    return np.result_type(*dtypes) if dtypes and is_plain else np.float64
+    return np.result_type(*dtypes) if dtypes and all(map(_is_plain, dtypes)) else np.float64
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def from_pandas(frame: Any, name: str) -> Array | Table:
@@ -40,6 +52,17 @@ def _is_sparse_about_zero(dtype: Any) -> bool:
     return dtype.kind in "biuf" and isinstance(fill, int | float | np.number) and fill == 0
 
 
+def _is_fragmented(frame: Any) -> bool:
+    """Whether it has an array for every few columns, as after `read_csv` or `astype`.
+
+    Only pandas's private manager tells. A frame without one is read by `iloc`.
+    """
+    manager = getattr(frame, "_mgr", None)
+    if not all(hasattr(manager, part) for part in ("blocks", "blknos", "blklocs")):
+        return False
+    return _COLUMNS_PER_ARRAY * len(frame._mgr.blocks) > frame.shape[1]
+
+
 class PandasTable(Table):
     def __init__(self, frame: Any, name: str) -> None:
         super().__init__(frame, name, frame.shape, _common_dtype(set(frame.dtypes)))
@@ -51,23 +74,42 @@ class PandasTable(Table):
             if values.kind != "O":
                 check_numeric(values, _column(label, name))
             self._holds_objects[number] = values.kind == "O"
-        self._is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
+        self._is_plain = np.array([_is_plain(dtype) for dtype in frame.dtypes], bool)
 
     def _read(self, rows: Selection, columns: slice) -> Array:
+        if _is_fragmented(self.source):
+            return self._read_fragments(rows, columns)
         block = pandas_block(self.source, rows, columns)
-        holds_objects = self._holds_objects[columns]
-        if self._is_plain and not holds_objects.any():
+        if self._is_plain[columns].all():
             return block.to_numpy(self.dtype)
         out = np.empty(block.shape, self.dtype, order="F")
-        for number, (label, column) in enumerate(block.items()):
-            if holds_objects[number]:
-                out[:, number] = self._from_objects(column, rows, label)
-            else:
-                out[:, number] = column.astype(self.dtype)
+        is_plain = self._is_plain[columns]
+        out[:, is_plain] = block.iloc[:, is_plain].to_numpy(self.dtype)
+        for place in np.flatnonzero(~is_plain):
+            out[:, place] = self._numbers(block.iloc[:, place].array, rows, columns.start + place)
         return out
 
-    def _from_objects(self, column: Any, rows: Selection, label: Any) -> Array:
-        return from_objects(column.to_numpy(object), lambda row: self._place(rows, row, label))
+    def _read_fragments(self, rows: Selection, columns: slice) -> Array:
+        """From pandas's own arrays, of which `iloc` would wrap every one, at ten times the cost."""
+        manager = self.source._mgr
+        arrays = [block.values for block in manager.blocks]
+        out = np.empty((length(columns), length(rows)), self.dtype)
+        homes = manager.blknos[columns], manager.blklocs[columns], self._is_plain[columns]
+        entries = (home.data for home in homes)  # these yield Python's integers, which are faster
+        for place, (array, line, is_plain) in enumerate(zip(*entries, strict=True)):
+            if is_plain:
+                out[place] = arrays[array][line, rows]
+            else:
+                column = arrays[array] if arrays[array].ndim == 1 else arrays[array][line]
+                out[place] = self._numbers(column[rows], rows, columns.start + place)
+        return out.T
+
+    def _numbers(self, column: Any, rows: Selection, number: int) -> Array:
+        """Of a column that holds objects, or has one of pandas's own types."""
+        if not self._holds_objects[number]:
+            return column.to_numpy(self.dtype, na_value=np.nan)
+        label = self.source.columns[number : number + 1].tolist()[0]
+        return from_objects(np.asarray(column, object), lambda row: self._place(rows, row, label))
 
 
 class PolarsTable(Table):
@@ -84,7 +126,8 @@ class PolarsTable(Table):
         self._is_uniform = dtypes == {self._cast_to}
 
     def _read(self, rows: Selection, columns: slice) -> Array:
-        block = self.source[:, columns][rows]
+        is_whole = length(columns) == self.shape[1]
+        block = (self.source if is_whole else self.source[:, columns])[rows]
         return (block if self._is_uniform else block.cast(self._cast_to)).to_numpy()
 
 
@@ -97,6 +140,7 @@ class ArrowTable(Table):
             dtype = self._numpy_dtype(field.type, _column(field.name, name))
             dtypes.add(np.dtype(float) if column.null_count and dtype.kind != "f" else dtype)
         super().__init__(table, name, table.shape, _common_dtype(dtypes))
+        self._is_tensor = all(str(kind) in _TENSOR_TYPES for kind in set(table.schema.types))
 
     @staticmethod
     def _numpy_dtype(kind: Any, name: str) -> Any:
@@ -113,12 +157,24 @@ class ArrowTable(Table):
         import pyarrow
 
         out = np.empty((length(rows), length(columns)), self.dtype, order="F")
+        if self._is_tensor and isinstance(rows, slice) and length(rows) <= _TENSOR_EDGE:
+            return self._read_tensors(rows, columns, out)
         for place, number in enumerate(range(columns.start, columns.stop)):
             column = self.source.column(number)
             column = column[rows] if isinstance(rows, slice) else column.take(rows)
             if not pyarrow.types.is_floating(column.type):
                 column = column.cast(pyarrow.float64(), safe=False)
             out[:, place] = column.to_numpy(zero_copy_only=False)
+        return out
+
+    def _read_tensors(self, rows: slice, columns: slice, out: Array) -> Array:
+        """A few rows of many columns, with the loop over the columns left to Arrow."""
+        for span in spans(length(columns), _TENSOR_EDGE):
+            numbers = range(columns.start + span.start, columns.start + span.stop)
+            piece, start = self.source.select(numbers)[rows], 0
+            for batch in piece.to_batches() if hasattr(piece, "to_batches") else [piece]:
+                out[start : start + len(batch), span] = batch.to_tensor(null_to_nan=True)
+                start += len(batch)
         return out
 
 

@@ -6,13 +6,14 @@ import numpy as np
 import scipy.sparse
 
 from lowdim.backends import host
+from lowdim.backends.coordinates import Coordinates
 from lowdim.backends.entries import check_numeric
 from lowdim.backends.precision import Array
 from lowdim.backends.selections import Selection, length, spans
 from lowdim.backends.tables import Table, pandas_block
 
-# Entries of a COO matrix that are looked through at a time: their masks stay in the cache.
-_SCANNED_ENTRIES = 2**15
+# Of whole rows, copied at a time beside a small tile: 100 kB, which any budget has room for.
+_PIECE_ENTRIES = 2**13
 
 
 def from_sparse(matrix: Array, name: str) -> Array | Table:
@@ -35,6 +36,7 @@ class SparseTable(Table):
         self.copies = {"csr": 1, "csc": 1, "coo": 2, "lil": 2, "dok": 10}.get(matrix.format, 4)
         indices = matrix.row if matrix.format == "coo" else getattr(matrix, "indices", None)
         self._index_bytes = 8 if indices is None else indices.itemsize
+        self._coordinates = Coordinates(matrix) if matrix.format == "coo" else None
 
     @property
     def nnz(self) -> int:
@@ -52,20 +54,20 @@ class SparseTable(Table):
         return _canonical(self.source)
 
     def _pick(self, rows: Selection, columns: Array) -> Array:
-        return self.read(rows, slice(0, self.shape[1]))[:, columns]
+        distinct, places = np.unique(columns, return_inverse=True)
+        block = self._read_part(rows, distinct)
+        return block if np.array_equal(distinct, columns) else _canonical(block[:, places])
 
-    def _read(self, rows: Selection, columns: slice) -> Array:
+    def _read(self, rows: Selection, columns: Selection) -> Array:
+        if self._coordinates is not None:
+            return self._coordinates.block(rows, columns)
         matrix = self.source if self.has_blocks else _canonical(self.source)
-        if matrix.format == "coo":
-            block = _rows_of_coordinates(matrix, rows)
-        elif matrix.format == "csc" and isinstance(rows, slice) and matrix.has_sorted_indices:
+        if matrix.format == "csc" and isinstance(rows, slice) and matrix.has_sorted_indices:
             return _canonical(_block_of_columns(matrix, rows, columns))
-        elif matrix.format == "csr" and isinstance(rows, slice):
-            block = host.sparse_rows(matrix, rows)
-        else:
-            block = matrix[rows]
-        block = _canonical(block)
-        return block if columns == slice(0, self.shape[1]) else block[:, columns]
+        if length(columns) < self.shape[1]:
+            return _canonical(sparse_tile(matrix, rows, columns))
+        is_view = matrix.format == "csr" and isinstance(rows, slice)
+        return _canonical(host.sparse_rows(matrix, rows) if is_view else matrix[rows])
 
 
 class SparseFrame(SparseTable):
@@ -82,8 +84,20 @@ class SparseFrame(SparseTable):
     def whole(self) -> Array:
         return Table.whole(self)
 
-    def _read(self, rows: Selection, columns: slice) -> Array:
+    def _read(self, rows: Selection, columns: Selection) -> Array:
         return _canonical(pandas_block(self.source, rows, columns).sparse.to_coo())
+
+
+def sparse_tile(matrix: Array, rows: Selection, columns: Selection) -> Array:
+    """matrix[rows][:, columns], without a copy of all those rows, for which a tile has no room."""
+    if isinstance(rows, slice) and isinstance(columns, slice):
+        return matrix[rows, columns]
+    if isinstance(rows, slice):
+        is_csr = matrix.format == "csr"
+        return host.sparse_rows(matrix, rows)[:, columns] if is_csr else matrix[rows, columns]
+    room = max(length(rows) * length(columns), _PIECE_ENTRIES)
+    pieces = spans(length(rows), room * matrix.shape[0] // max(matrix.nnz, 1)) or [slice(0, 0)]
+    return scipy.sparse.vstack([matrix[rows[piece]][:, columns] for piece in pieces], "csr")
 
 
 def _canonical(matrix: Array) -> Array:
@@ -93,23 +107,7 @@ def _canonical(matrix: Array) -> Array:
     return matrix
 
 
-def _rows_of_coordinates(matrix: Array, rows: Selection) -> Array:
-    found = [np.empty(0, np.int64)]
-    for span in spans(matrix.nnz, _SCANNED_ENTRIES):
-        own = matrix.row[span]
-        if isinstance(rows, slice):
-            is_wanted = (own >= rows.start) & (own < rows.stop)
-        else:
-            is_wanted = np.isin(own, rows)
-        found.append(span.start + np.flatnonzero(is_wanted))
-    entries = np.concatenate(found)
-    own = matrix.row[entries]
-    places = own - rows.start if isinstance(rows, slice) else np.searchsorted(rows, own)
-    parts = matrix.data[entries], (places, matrix.col[entries])
-    return scipy.sparse.coo_array(parts, (length(rows), matrix.shape[1]))
-
-
-def _block_of_columns(matrix: Array, rows: slice, columns: slice) -> Array:
+def _block_of_columns(matrix: Array, rows: slice, columns: Selection) -> Array:
     """matrix[rows, columns] of a sorted CSC matrix, for which SciPy would read every entry."""
     firsts = _first_entries_from(matrix, rows.start, columns)
     counts = _first_entries_from(matrix, rows.stop, columns) - firsts
@@ -120,10 +118,10 @@ def _block_of_columns(matrix: Array, rows: slice, columns: slice) -> Array:
     return scipy.sparse.csc_array(parts, (length(rows), len(counts)))
 
 
-def _first_entries_from(matrix: Array, row: int, columns: slice) -> Array:
+def _first_entries_from(matrix: Array, row: int, columns: Selection) -> Array:
     """Where each column's entries from that row on begin, by bisection of all columns at once."""
     low = matrix.indptr[columns].copy()
-    high = matrix.indptr[columns.start + 1 : columns.stop + 1].copy()
+    high = matrix.indptr[1:][columns].copy()
     while (is_open := low < high).any():
         middle = low + (high - low) // 2
         is_before = is_open & (matrix.indices.take(middle, mode="clip") < row)

@@ -72,6 +72,10 @@ class Table(ABC):
     def read(self, rows: Selection, columns: Selection) -> Array:
         if not isinstance(columns, slice):
             return self._pick(rows, columns)
+        return self._read_part(rows, columns)
+
+    def _read_part(self, rows: Selection, columns: Selection) -> Array:
+        """`_read`, for this part's rows in any order."""
         if isinstance(rows, slice):
             with self._lock:
                 first = self._skipped
@@ -101,7 +105,7 @@ def whole(data: Array | Table) -> Array:
     return data.whole() if isinstance(data, Table) else data
 
 
-def pandas_block(frame: Any, rows: Selection, columns: slice) -> Any:
+def pandas_block(frame: Any, rows: Selection, columns: Selection) -> Any:
     """frame.iloc[rows, columns], for which pandas may first copy the whole of those columns."""
     block = frame.iloc[rows]
     return block if length(columns) == frame.shape[1] else block.iloc[:, columns]

@@ -11,6 +11,7 @@ from lowdim.backends import CPU, Array, Backend, Precision, backend_of, host, is
 from lowdim.backends.choice import shares_host_memory
 from lowdim.backends.containers import as_table
 from lowdim.backends.precision import ITEMSIZE, SAFE_RANGE
+from lowdim.backends.sparse_tables import sparse_tile
 from lowdim.backends.tables import Table, whole
 from lowdim.blocks.job import Job, Selection, length, spans
 from lowdim.blocks.watch import watching
@@ -195,10 +196,10 @@ class Rows:
     def _select(self, backend: Backend, data: Array, rows: Selection, columns: Selection) -> Array:
         if isinstance(data, Table):
             return data.read(rows, columns)
+        if self.is_sparse and not (isinstance(columns, slice) and length(columns) == self.width):
+            return sparse_tile(data, rows, columns)
         if isinstance(rows, slice) and isinstance(columns, slice):
-            if self.is_sparse and length(columns) == self.width:
-                return host.sparse_rows(data, rows)
-            return data[rows, columns]
+            return host.sparse_rows(data, rows) if self.is_sparse else data[rows, columns]
         if isinstance(data, np.ndarray) and isinstance(columns, slice):
             return backend.take_rows(data[:, columns], rows)
         if isinstance(columns, slice):
