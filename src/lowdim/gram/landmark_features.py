@@ -12,6 +12,8 @@ _PANELS = 4
 _NARROWEST_PANEL = 32
 #: How many `Features.figures` gives for each row.
 FIGURES = 3
+#: The place of the diagonal entry among them.
+DIAGONAL = 1
 
 
 @dataclass(frozen=True)
@@ -22,25 +24,30 @@ class Features:
     panels: tuple[Array, ...]
     #: None if all are positive.
     signs: Array | None
-    #: The column means of the landmarks' own matrix, if their mean is the origin.
+    #: Each landmark's share in their mean.
+    weights: Array
+    #: The kernel between that mean and each landmark, if the mean is the origin.
     origin: Array | None
 
     @classmethod
-    def of(cls, whitening: Whitening, origin: Array | None, *, is_definite: bool) -> "Features":
+    def of(cls, whitening: Whitening, *, is_definite: bool) -> "Features":
         """A definite kernel has a triangular basis."""
-        basis = whitening.basis
+        basis = whitening.uncentred
         backend, width = backend_of(basis), basis.shape[1]
         longest = max(-(-width // _PANELS), _NARROWEST_PANEL) if is_definite else width
         *first, last = spans(width, longest)
-        # Centring the basis turned each column's zeros into a constant. That can be taken off
-        # again, since the rows that it multiplies then add up to zero.
-        panels = [basis[: span.stop, span] - basis[-1, span] for span in first]
+        panels = [backend.copy(basis[: span.stop, span]) for span in first]
+        panels.append(backend.copy(basis[:, last]))
         signs = None if is_definite else whitening.signs
-        return cls((*panels, backend.copy(basis[:, last])), signs, origin)
+        return cls(tuple(panels), signs, whitening.weights, whitening.origin)
 
     def first_few(self) -> "Features":
         """Of a definite kernel: they cost little, and their defects are bounds on the true ones."""
         return replace(self, panels=self.panels[:1])
+
+    def row_means(self, backend: Backend, columns: Array) -> Array:
+        """The kernel between some rows and the landmarks' mean, in float64."""
+        return backend.cast(columns @ backend.cast(self.weights, backend.precision_of(columns)))
 
     def of_rows(self, backend: Backend, columns: Array, means: Array) -> Array:
         """In float64, given the rows' kernel with the landmarks, and its `row_means`."""
@@ -48,7 +55,7 @@ class Features:
         if self.origin is None:
             columns = backend.cast(columns[:, :used])
         else:
-            origin = self.origin - backend.xp.mean(self.origin)
+            origin = self.origin - self.origin @ self.weights
             columns = backend.shift(columns[:, :used], origin[:used], "float64")
             columns -= means[:, None]
         parts = [columns[:, : panel.shape[0]] @ panel for panel in self.panels]
@@ -64,7 +71,7 @@ class Features:
         """
         xp = backend.xp
         if self.origin is not None:
-            diagonal = diagonal - 2 * means + xp.mean(self.origin)
+            diagonal = diagonal - 2 * means + self.origin @ self.weights
         defects = self.defects(backend, features, diagonal)
         return xp.stack([defects, abs(diagonal), abs(means)], axis=1)
 
@@ -73,7 +80,3 @@ class Features:
         if self.signs is None:
             return abs(diagonal - backend.row_squares(features))
         return abs(diagonal - (features * features) @ self.signs)
-
-
-def row_means(backend: Backend, columns: Array) -> Array:
-    return backend.cast(backend.column_sums(columns.T)) / columns.shape[1]

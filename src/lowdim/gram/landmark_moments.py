@@ -1,6 +1,7 @@
 """The pass of a landmark fit that sums up the columns, and finds the rows that they miss."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +9,11 @@ from lowdim.backends import Array, move
 from lowdim.blocks.job import Job, length
 from lowdim.blocks.rows import Rows
 from lowdim.gram.columns import Anchors
-from lowdim.gram.landmark_features import FIGURES, Features, row_means
+from lowdim.gram.landmark_features import DIAGONAL, FIGURES, Features
 from lowdim.gram.landmarks import diagonal
 from lowdim.gram.lottery import Lottery, Sample
 from lowdim.gram.scoring import batches
-from lowdim.solvers.moments import BLOCK_WORK, Scatter, Sum, summarise
+from lowdim.solvers.moments import BLOCK_WORK, Factor, Scatter, Sum, summarise
 
 
 @dataclass(frozen=True)
@@ -22,30 +23,37 @@ class LandmarkPass:
     #: Whether the scatter is to be that of the features, and not of the columns.
     of_features: bool
     lottery: Lottery
+    #: Whether to keep the scatter's QR factor in its place, which is slower and loses less.
+    factored: bool = False
 
 
 @dataclass(frozen=True)
 class _Moments:
-    scatter: Scatter
+    scatter: Scatter | Factor
     sums: Sum
 
     def merge(self, other: "_Moments") -> "_Moments":
-        return _Moments(self.scatter.merge(other.scatter), self.sums.merge(other.sums))
+        return _Moments(_merged(self.scatter, other.scatter), self.sums.merge(other.sums))
 
 
 @dataclass(frozen=True)
 class LandmarkMoments:
-    scatter: Scatter
+    scatter: Scatter | Factor
     #: Of the diagonal entries and, if the scatter is not their own, of the columns.
     sums: Sum
     sample: Sample
 
     def merge(self, other: "LandmarkMoments") -> "LandmarkMoments":
         return LandmarkMoments(
-            self.scatter.merge(other.scatter),
+            _merged(self.scatter, other.scatter),
             self.sums.merge(other.sums),
             self.sample.merge(other.sample),
         )
+
+
+def _merged(first: Any, second: Any) -> Scatter | Factor:
+    """Two summaries of the same kind, as one."""
+    return first.merge(second)
 
 
 def landmark_moments(job: Job, rows: Rows, task: LandmarkPass) -> LandmarkMoments:
@@ -81,7 +89,7 @@ def _moments(job: Job, rows: Rows, task: LandmarkPass, figures: Array) -> _Momen
         block = columns.block(span)
         own = diagonal(columns.matrix, span)
         block = backend.cast(block) if task.of_features else block
-        means = row_means(backend, block)
+        means = used.row_means(backend, block)
         features = used.of_rows(backend, block, means)
         figures[span, :] = used.figures(backend, features, means, own)
         sums = xp.sum(own, keepdims=True)
@@ -89,6 +97,8 @@ def _moments(job: Job, rows: Rows, task: LandmarkPass, figures: Array) -> _Momen
             sums = xp.concat([sums, backend.column_sums(block)])
             block = features
         del features
+        if task.factored:
+            return _Moments(Factor.of(Rows(block), slice(0, length(span)), None)[0], Sum(sums))
         return _Moments(Scatter.of(block, None, backend.precision_of(block)), Sum(sums))
 
     each = 16.0 * size**2
@@ -107,7 +117,7 @@ def _sharpened(job: Job, rows: Rows, task: LandmarkPass, figures: Array, draws: 
     """
     figures = np.require(figures, requirements="W")
     known = task.lottery.leaders(figures, draws)
-    figures[known, 0] = _defects(job, rows, task, known, figures[known, 1])
+    figures[known, 0] = _defects(job, rows, task, known, figures[known, DIAGONAL])
     if len(known) == rows.count:
         return figures
     with np.errstate(all="ignore"):
@@ -115,7 +125,7 @@ def _sharpened(job: Job, rows: Rows, task: LandmarkPass, figures: Array, draws: 
     could_win = priorities >= np.sort(priorities[known])[-task.lottery.size - 1]
     could_win[known] = False
     if len(others := np.flatnonzero(could_win)):
-        figures[others, 0] = _defects(job, rows, task, others, figures[others, 1])
+        figures[others, 0] = _defects(job, rows, task, others, figures[others, DIAGONAL])
     return figures
 
 
@@ -128,7 +138,8 @@ def _defects(job: Job, rows: Rows, task: LandmarkPass, numbers: Array, diagonal:
     def fill(span: slice) -> None:
         with np.errstate(all="ignore"):  # the scatter shows what is not finite
             block = backend.cast(columns.block(index[span]))
-            features = task.features.of_rows(backend, block, row_means(backend, block))
+            means = task.features.row_means(backend, block)
+            features = task.features.of_rows(backend, block, means)
             defects[span] = task.features.defects(backend, features, own[span])
 
     blocks = job.blocks(len(numbers), columns.row_bytes)

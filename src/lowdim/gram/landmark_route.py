@@ -5,7 +5,7 @@ For distances it is landmark MDS, with as many of the landmarks' axes as are sta
 
 from dataclasses import dataclass, replace
 
-from lowdim.backends import Array, Backend
+from lowdim.backends import Array
 from lowdim.blocks.job import Job
 from lowdim.blocks.mapping import fill_rows
 from lowdim.blocks.rows import Rows
@@ -15,14 +15,15 @@ from lowdim.gram.full_check import can_check_all, full_check_memory, fully_check
 from lowdim.gram.landmark_features import FIGURES, Features
 from lowdim.gram.landmark_memory import LandmarkMemory
 from lowdim.gram.landmark_moments import LandmarkPass, landmark_moments
-from lowdim.gram.landmarks import choose_landmarks
+from lowdim.gram.landmark_rounding import Rounding, has_outliers, outlier_residuals
+from lowdim.gram.landmarks import choose_landmarks, core_of
 from lowdim.gram.lottery import Sample
 from lowdim.gram.pool import Pool, lottery_for
 from lowdim.gram.request import Request
 from lowdim.gram.spot_check import checked_embedding
 from lowdim.gram.whitening import Whitening
 from lowdim.solvers.leading import leading_spectrum
-from lowdim.solvers.moments import root_of
+from lowdim.solvers.moments import Factor, Scatter, root_of
 from lowdim.solvers.operators import Congruence
 from lowdim.solvers.spectrum import Spectrum, dense_spectrum
 
@@ -97,64 +98,93 @@ def embed_by_landmarks(request: Request, checked: int = 0) -> Embedding:
 
 def _approximate(request: Request, checked: int) -> tuple[Embedding, Sample]:
     """The embedding before its signs and residuals, and a sample of the rows to check it on."""
-    job, size = request.job, request.rows.count
+    anchors = choose_landmarks(request)
+    if found := _solve(request, anchors, checked, careful=False):
+        return found
+    kernel = request.kernel.widened()
+    anchors = replace(anchors, kernel=kernel)
+    found = _solve(replace(request, kernel=kernel), anchors, checked, careful=True)
+    assert found
+    return found
+
+
+def _solve(
+    request: Request, anchors: Anchors, checked: int, *, careful: bool
+) -> tuple[Embedding, Sample] | None:
+    """`_approximate` in one pass. None if rounding has spoilt it, unless it is the `careful` one."""
+    job, size, kernel = request.job, request.rows.count, request.kernel
     backend, xp = job.backend, job.backend.xp
-    anchors, core = choose_landmarks(request)
-    whitening = Whitening.of(request, core)
-    basis, signature = whitening.basis, whitening.signs
-    own_means = xp.mean(core, axis=0)
-    del core
-    origin = own_means if request.center else None
-    features = Features.of(whitening, origin, is_definite=request.kernel.definite)
-    lottery = lottery_for(request, checked, FIGURES)
-    moments = request.rows.reduce(
-        job,
-        landmark_moments,
-        LandmarkPass(anchors, features, whitening.applies_first, lottery),
-        size=16 * anchors.count**2,
+    whitening = Whitening.of(request, core_of(request, anchors), always_first=careful)
+    task = LandmarkPass(
+        anchors,
+        Features.of(whitening, is_definite=kernel.definite),
+        whitening.applies_first,
+        lottery_for(request, checked, FIGURES),
+        factored=careful and not kernel.definite,
     )
-    centre, scatter, sums = moments.scatter.mean.value, moments.scatter.matrix(), moments.sums.total
-    trace, means = float(sums[0]), sums[1:] / size if whitening.applies_first else centre
-    sample = moments.sample
-    del moments, features
+    moments = request.rows.reduce(job, landmark_moments, task, size=16 * anchors.count**2)
+    sums, sample = moments.sums.total, moments.sample
+    means = sums[1:] / size if whitening.applies_first else moments.scatter.mean.value
+    scatter, root = _scatter_and_root(request, moments.scatter)
+    del moments, task
     if not backend.all_finite(scatter):
         anchors.columns(job, request.rows).matrix.refuse_undefined()
-    norm = size * float(xp.linalg.vector_norm(means)) / anchors.count**0.5
-    if request.center:
-        # Squared distances in feature space from the landmarks' mean, less that of the rows' mean.
-        gap = (means - own_means) @ basis
-        trace += size * float(
-            xp.mean(own_means) - 2 * xp.mean(means) - xp.sum(gap * gap * signature)
-        )
-    else:
-        scatter, means = scatter + size * centre[:, None] * centre, 0 * means
 
+    basis = whitening.basis()
     count = min(request.wanted, basis.shape[1])
+    norm = size * float(xp.linalg.vector_norm(means)) / anchors.count**0.5
     operator = Congruence(
-        backend, scatter, None if whitening.applies_first else basis, request.kernel.eps, norm
+        backend, scatter, None if whitening.applies_first else basis, kernel.eps, norm
     )
-    if request.kernel.definite:
-        spectrum = leading_spectrum(job, operator, count, request.tol, request.rng, 4)
-        spectrum.warn_unless_met(request.tol)
+    if kernel.definite:
+        solved = leading_spectrum(job, operator, count, request.tol, request.rng, 4)
     else:
-        spectrum = _indefinite_pairs(backend, operator, signature, count)
-    spectrum = spectrum.positive_part()
+        root = root_of(scatter) if root is None else root
+        solved = _indefinite_pairs(operator, root, whitening.signs, count)
+    spectrum = solved.positive_part()
+    coefficients = basis @ spectrum.vectors
+    rounding = Rounding(request, whitening, xp.linalg.diagonal(scatter), sample)
+    if not careful and rounding.spoils(spectrum, coefficients):
+        return None
+    if kernel.definite:
+        solved.warn_unless_met(request.tol)
+    if has_outliers(sample):
+        units = coefficients * backend.reciprocal(xp.sqrt(spectrum.values))
+        likely = outlier_residuals(request, sample, anchors, units)
+        spectrum = replace(spectrum, residuals=xp.maximum(spectrum.residuals, likely))
+
+    trace = float(sums[0])
+    if whitening.origin is None:
+        means = 0 * means
+    else:
+        # Squared distances in feature space from the landmarks' mean, less that of the rows' mean.
+        gap = (means - whitening.origin) @ basis
+        shift = (whitening.origin - 2 * means) @ whitening.weights
+        trace += size * float(shift - xp.sum(gap * gap * whitening.signs))
     kept = spectrum.rank if request.count is None else request.count
-    projector = LandmarkProjector(
-        anchors, means, backend.resize_columns(basis @ spectrum.vectors, kept)
-    )
-    spectrum = replace(spectrum, vectors=None, passes=2).leading(kept)
+    projector = LandmarkProjector(anchors, means, backend.resize_columns(coefficients, kept))
+    spectrum = replace(spectrum, vectors=None, passes=3 if careful else 2).leading(kept)
     return Embedding(spectrum, trace, "landmarks", projector), sample
 
 
-def _indefinite_pairs(
-    backend: Backend, operator: Congruence, signature: Array, count: int
-) -> Spectrum:
+def _scatter_and_root(request: Request, summary: Scatter | Factor) -> tuple[Array, Array | None]:
+    """The scatter about the mean, or uncentred about zero; and its R, if the pass has kept that."""
+    if isinstance(summary, Scatter):
+        return (summary if request.center else summary.about_zero()).matrix(), None
+    backend, root = request.job.backend, summary.root
+    if not request.center:
+        link = request.rows.count**0.5 * summary.mean.value
+        root = backend.xp.concat([root, link[None, :]])
+    root = backend.triangular_factor(root)
+    return backend.scatter(root), root
+
+
+def _indefinite_pairs(operator: Congruence, root: Array, signature: Array, count: int) -> Spectrum:
     """With features F = Q R, the matrix F J F' has the eigenvalues of R J R'.
 
     The vectors that it returns turn the features into scores.
     """
-    root = root_of(operator.dense())
+    backend = operator.backend
     signed = backend.eye(operator.size) * signature
     small = Congruence(backend, signed, root.T, operator.eps, operator.hidden_norm)
     spectrum = dense_spectrum(small, min(count, operator.size), False)

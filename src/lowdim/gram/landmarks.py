@@ -11,6 +11,8 @@ from lowdim.gram.request import Request
 
 CANDIDATES_PER_LANDMARK = 3
 _ROUNDS = 8
+# Times the usual diagonal entry. Tidy data stay below it, and it costs the others two digits.
+_OUTSIZED = 100
 
 
 def diagonal(matrix: KernelMatrix, span: slice) -> Array:
@@ -29,16 +31,29 @@ def diagonal(matrix: KernelMatrix, span: slice) -> Array:
     return backend.xp.concat(parts)
 
 
-def choose_landmarks(request: Request) -> tuple[Anchors, Array]:
-    """Also their own kernel matrix, in float64."""
+def outlier_scales(own: Array, least_usual: float = 0.0) -> Array:
+    """Divisors for the rows and columns of a kernel matrix, given its diagonal on the host.
+
+    They are 1 but for outliers, whose rounding would otherwise be taken for that of every row.
+    """
+    limit = _OUTSIZED * max(float(np.quantile(abs(own), 0.5, method="lower")), least_usual)
+    return np.sqrt(np.fmax(abs(own) / limit, 1.0)) if limit > 0 else np.ones(len(own))
+
+
+def choose_landmarks(request: Request) -> Anchors:
     assert request.landmarks
-    job, kernel, rows = request.job.quiet(), request.kernel, request.rows
+    kernel, rows = request.kernel, request.rows
     numbers = request.draw(request.landmarks * (CANDIDATES_PER_LANDMARK if kernel.definite else 1))
     if kernel.definite:
         rows = rows.taken(numbers)
         numbers = _Pivoting(request, rows).run()
-    anchors = Anchors.of(kernel, rows, numbers)
-    columns = anchors.columns(job, rows if kernel.is_given else Rows(anchors.chosen))
+    return Anchors.of(kernel, rows, numbers)
+
+
+def core_of(request: Request, anchors: Anchors) -> Array:
+    """The landmarks' own kernel matrix, in float64."""
+    job, kernel = request.job.quiet(), anchors.kernel
+    columns = anchors.columns(job, request.rows if kernel.is_given else Rows(anchors.chosen))
     core = job.backend.empty((anchors.count,) * 2)
 
     def fill(span: slice) -> None:
@@ -48,7 +63,7 @@ def choose_landmarks(request: Request) -> tuple[Anchors, Array]:
     job.map("", fill, job.blocks(anchors.count, columns.row_bytes), threads=columns.threads)
     if not job.backend.all_finite(core):
         columns.matrix.refuse_undefined()
-    return anchors, (core + core.T) / 2
+    return (core + core.T) / 2
 
 
 class _Pivoting:
@@ -61,13 +76,19 @@ class _Pivoting:
         assert request.landmarks
         self._job, self._kernel, self._rng = request.job.quiet(), request.kernel, request.rng
         self._pool, self._most, backend = pool, request.landmarks, request.job.backend
-        everything, first = slice(0, pool.count), self._rng.choice(pool.count, 1)
+        everything = slice(0, pool.count)
+        matrix = KernelMatrix.of(self._job, self._kernel, pool)
+        own = backend.to_host(diagonal(matrix, everything))
+        if not np.isfinite(own).all():
+            matrix.refuse_undefined()
+        self._scales = outlier_scales(own)
+        first = self._rng.choice(np.flatnonzero(self._scales == 1), 1)
         # Centring on one landmark makes a positive semidefinite kernel also of K - 1.
         origin = backend.cast(self._columns(first).block(everything))[:, 0]
         self._terms = (origin - origin[int(first[0])] / 2) * int(request.center)
-        own = diagonal(KernelMatrix.of(self._job, self._kernel, pool), everything)
-        self._missed = backend.to_host(own - 2 * self._terms)
-        self._noise = 8 * self._kernel.eps * max(backend.peak(own), backend.peak(origin))
+        self._missed = own - 2 * backend.to_host(self._terms)
+        scaled = np.r_[own / self._scales**2, backend.to_host(origin) / self._scales]
+        self._noise = 8 * self._kernel.eps * float(abs(scaled).max())
         self._factor = backend.empty((pool.count, self._most), self._kernel.dtype)
         self._chosen, self._rank = first[: int(request.center)], 0
 
@@ -76,7 +97,7 @@ class _Pivoting:
 
     def run(self) -> Array:
         while (room := self._most - len(self._chosen)) > 0:
-            chances = np.where(self._missed > self._noise, self._missed, 0.0)
+            chances = np.where(self._missed > self._noise * self._scales**2, self._missed, 0.0)
             if not (count := min(-(-self._most // _ROUNDS), room, int(np.count_nonzero(chances)))):
                 break
             self._add(self._rng.choice(len(chances), count, False, chances / chances.sum()))
@@ -100,7 +121,9 @@ class _Pivoting:
         if not backend.all_finite(block):
             columns.matrix.refuse_undefined()
         among = backend.to_host(backend.take_rows(block, index))
-        pivots, inverse = host.independent_rows(among, self._noise)
+        scales = self._scales[drawn]
+        pivots, inverse = host.independent_rows(among / scales / scales[:, None], self._noise)
+        inverse = inverse / scales[pivots]
         self._missed[drawn] = 0.0
         if len(pivots):
             independent = backend.xp.take(block, move(pivots, backend), axis=1)

@@ -81,7 +81,7 @@ class Sample:
             np.concatenate([self.draws, other.draws]),
             entries,
         )
-        return both._at(self.lottery.leaders(both.figures, both.draws))
+        return both.at(self.lottery.leaders(both.figures, both.draws))
 
     def winners(self) -> tuple["Sample", Array]:
         """Without the runners-up; and the chance that each had to win."""
@@ -93,12 +93,12 @@ class Sample:
         bars = np.sort(priorities, axis=0)[-size - 1]
         places = np.flatnonzero((priorities > bars).any(axis=1))
         ratios = np.where(bars > 0, figures * CPU.reciprocal(bars), figures > 0)
-        return self._at(places), np.minimum(ratios[places].max(axis=1), 1.0)
+        return self.at(places), np.minimum(ratios[places].max(axis=1), 1.0)
 
     def rows_of(self, table: Rows) -> Rows:
         return table.taken(self.numbers) if self.entries is None else Rows(self.entries, table.name)
 
-    def _at(self, places: Array) -> "Sample":
+    def at(self, places: Array) -> "Sample":
         entries = None if self.entries is None else self.entries[places]
         parts = self.numbers[places], self.figures[places], self.draws[places]
         return Sample(self.lottery, *parts, entries)
