@@ -8,14 +8,14 @@ import scipy.linalg
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
+from lowdim.backends import close_rows
 from lowdim.backends.pages import map_of
 from lowdim.backends.precision import Array, Precision
 
-# Metrics that scikit-learn defines on truth values, and those it adds to SciPy's.
+# Metrics that scikit-learn defines on truth values.
 _BOOLEAN_METRICS = frozenset(
     {"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"}
 )
-_SCIKIT_LEARN_METRICS = frozenset({"haversine", "nan_euclidean"})
 
 
 def is_sparse(array: Array) -> bool:
@@ -79,7 +79,9 @@ def metric_tile(
     left: Array, right: Array, metric: str | Callable[..., float], options: dict[str, Any]
 ) -> Array:
     """`metric` between each row of `left` and each of `right`."""
-    if isinstance(metric, str) and metric in _SCIKIT_LEARN_METRICS:
+    if isinstance(metric, str) and metric in close_rows.METRICS:
+        return close_rows.METRICS[metric](left, right, **options)
+    if metric == "haversine":
         from sklearn.metrics import pairwise_distances
 
         return pairwise_distances(left, right, metric=metric, **options)

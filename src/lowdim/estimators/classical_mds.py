@@ -14,6 +14,7 @@ from lowdim.blocks.views import CondensedRows, as_distance_matrix
 from lowdim.estimators.spectral import Embedder
 from lowdim.gram.assembly import assemble_kernel
 from lowdim.gram.given import GivenKernel, TrainingPoints, fit_given, refuse_absent_distances
+from lowdim.gram.mapped_route import embed_mapped
 from lowdim.gram.metrics import MetricKernel, fit_metric
 from lowdim.gram.routes import embed
 
@@ -94,7 +95,8 @@ class ClassicalMDS(Embedder):
         else:
             kernel = fit_metric(job, rows, self.metric, self.metric_params)
         is_euclidean = isinstance(kernel, MetricKernel) and kernel.root
-        embedding = embed(self._request(job, rows, kernel, with_scores), linear=is_euclidean)
+        request = self._request(job, rows, kernel, with_scores)
+        embedding = embed_mapped(request) or embed(request, linear=is_euclidean)
         if not is_euclidean:
             embedding.warn_if_indefinite("The distances are not Euclidean")
         self._kernel = kernel

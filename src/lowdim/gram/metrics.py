@@ -11,15 +11,19 @@ from lowdim.backends.formulas import Distance
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks.job import Job, Selection
 from lowdim.blocks.rows import Rows
+from lowdim.blocks.views import UnitRows
 from lowdim.gram.kernel import Kernel
 from lowdim.gram.kernels import DifferenceKernel, HostKernel, InnerKernel
 from lowdim.solvers.moments import column_moments, scatter_of
 
-EUCLIDEAN = ("euclidean", "l2")
+EUCLIDEAN = ("euclidean", "l2", "euclid", "eu", "e")
+_MINKOWSKI = ("minkowski", "mi", "m", "pnorm")
 _CITY_BLOCK = ("cityblock", "manhattan", "l1")
 # SciPy's names for the two metrics whose parameters default to statistics of the rows.
-_STANDARDISED = ("seuclidean", "se", "s")
-_MAHALANOBIS = ("mahalanobis", "mahal", "mah")
+STANDARDISED = ("seuclidean", "se", "s")
+MAHALANOBIS = ("mahalanobis", "mahal", "mah")
+# Where the mean of 1 - cos is smaller, it keeps under 11 digits, and differences take over.
+_NEARLY_PARALLEL = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +119,11 @@ def fit_metric(
     """Check the rows, and settle the metric for them."""
     backend, options = rows.backend, dict(options or {})
     metric = metric.lower() if isinstance(metric, str) else metric
+    if "w" in options and options["w"] is None and isinstance(metric, str):
+        del options["w"]
+    if metric in _MINKOWSKI and options.get("p", 2) == 2:
+        metric = "euclidean"
+        options.pop("p", None)
     allow_nan = metric == "nan_euclidean"
     moments = column_moments(job.quiet(), rows, allow_nan=allow_nan)
     base: Kernel
@@ -128,16 +137,16 @@ def fit_metric(
             absolute=metric in _CITY_BLOCK,
             gamma=None,
         )
-    elif is_plain and metric == "cosine":
+    elif is_plain and metric == "cosine" and not _are_nearly_parallel(job, rows):
         base = InnerKernel(dtype="float64", sparse=rows.stays_sparse, unit_rows=True)
     elif is_plain and metric in ("braycurtis", "jaccard"):
         base = RatioKernel(dtype="float64", jaccard=metric == "jaccard")
     else:
         # SciPy would estimate these from each tile's own rows.
         name = getattr(metric, "__name__", metric)
-        if name in _STANDARDISED and "V" not in options:
+        if name in STANDARDISED and "V" not in options:
             options["V"] = backend.to_host(moments.squares) / (rows.count - 1)
-        if name in _MAHALANOBIS and "VI" not in options:
+        if name in MAHALANOBIS and "VI" not in options:
             options["VI"] = _inverse_covariance(job, rows)
         sparse = rows.is_sparse and callable(metric)
         base = HostKernel(dtype="float64", sparse=sparse, function=metric, options=options)
@@ -150,10 +159,16 @@ def fit_metric(
         sparse=base.sparse,
         definite=False,
         base=base,
-        complement=is_plain and metric == "cosine",
+        complement=isinstance(base, InnerKernel),
         root=is_plain and metric in EUCLIDEAN,
         allow_nan=allow_nan,
     )
+
+
+def _are_nearly_parallel(job: Job, rows: Rows) -> bool:
+    """The variance of the unit rows is the mean of 1 - cos over all pairs."""
+    moments = column_moments(job.quiet(), rows.viewed(job, UnitRows.of))
+    return moments.total < _NEARLY_PARALLEL * rows.count
 
 
 def _try_out(kernel: HostKernel, rows: Rows) -> None:
@@ -172,9 +187,10 @@ def _inverse_covariance(job: Job, rows: Rows) -> Array:
     scatter = scatter_of(job, rows, None, "float64")
     covariance = rows.backend.to_host(scatter.matrix()) / (rows.count - 1)
     deviations = np.sqrt(np.diagonal(covariance))
-    if not deviations.all() or np.linalg.cond(covariance / deviations / deviations[:, None]) > 1e14:
+    scales = np.outer(deviations, deviations)
+    if not deviations.all() or np.linalg.cond(covariance / scales) > 1e14:
         raise ValueError(
             "metric='mahalanobis' needs the inverse covariance of the rows, which is singular. "
             "Drop constant or dependent columns, or pass metric_params={'VI': ...}."
         )
-    return np.linalg.inv(covariance)
+    return np.linalg.inv(covariance / scales) / scales

@@ -18,6 +18,8 @@ from lowdim.backends.selections import Selection, spans
 # left to rank the rows; below the second, too few for the length of an edge.
 _RANKS_ABOVE = 2.0**-24
 _MEASURES_ABOVE = 2.0**-4
+# Below this, 1 - cos keeps under 11 digits.
+_LEAST_COSINE_KEY = 1e-5
 # Far more than the relative error of a key that may rank.
 _KEY_ERROR = 1e-5
 # A tile by differences costs as much as this share of its entries, made one by one.
@@ -82,6 +84,16 @@ class Metric(ABC):
     def measured(self, queries: Any, edges: Edges, radius: float | None = None) -> Edges:
         """The edges, given with their keys, with their lengths."""
         return edges
+
+    def _by_differences(
+        self, left: Array, right: Array, starts: Array, ends: Array, power: int
+    ) -> Array:
+        """The sum of |left[start] - right[end]|^power, for each pair."""
+        keys = np.empty(len(starts))
+        step = max(left.shape[0] // 4, int(_GATHERED_ENTRIES / self.entries_per_row))
+        for span in spans(len(starts), step):
+            keys[span] = _sizes(left[starts[span]] - right[ends[span]], power)
+        return keys
 
     def _block(self, selection: Selection) -> Array:
         if host.is_sparse(self.rows) and isinstance(selection, slice):
@@ -191,10 +203,27 @@ class Cosine(Metric):
         tile = queries.overlaps(block)
         tile *= self._scales(queries.sizes)[:, None]
         tile *= self._scales(_sizes(block, 2))
-        return np.subtract(1.0, tile, out=tile)
+        np.subtract(1.0, tile, out=tile)
+        is_close = tile < _LEAST_COSINE_KEY
+        if is_close.any():
+            self._measure_close(self._unit(queries.block), self._unit(block), tile, is_close)
+        return tile
 
-    def measured(self, queries: Any, edges: Edges, radius: float | None = None) -> Edges:
-        return edges._replace(lengths=np.maximum(edges.lengths, 0.0))
+    def _unit(self, block: Array) -> Array:
+        scales = CPU.reciprocal(np.sqrt(_sizes(block, 2)))[:, None]
+        if host.is_sparse(block):
+            return host.as_sparse(block.multiply(scales), "float64")
+        return block * scales
+
+    def _measure_close(self, left: Array, right: Array, tile: Array, is_close: Array) -> None:
+        """Between unit rows, 1 - cos is |x - y|^2 / 2, which does not cancel."""
+        if np.count_nonzero(is_close) > _MOST_SINGLE_ENTRIES * tile.size:
+            squares = np.empty_like(tile)
+            CPU.distance_tile(CPU.pack(left), CPU.pack(right), Distance(absolute=False), squares)
+            np.multiply(squares, 0.5, out=tile, where=is_close)
+        else:
+            starts, ends = np.divmod(np.flatnonzero(is_close), tile.shape[1])
+            tile[starts, ends] = self._by_differences(left, right, starts, ends, 2) / 2
 
 
 @dataclass(frozen=True)
@@ -252,7 +281,9 @@ class Expanded(Metric):
             CPU.distance_tile(CPU.pack(queries.block), CPU.pack(block), distance, tile)
         elif cancelled:
             starts, ends = np.divmod(np.flatnonzero(tile < 0), tile.shape[1])
-            tile[starts, ends] = self._by_differences(queries.block, block, starts, ends)
+            tile[starts, ends] = self._by_differences(
+                queries.block, block, starts, ends, self.power
+            )
         return tile
 
     def key_of(self, radius: float) -> float:
@@ -264,14 +295,8 @@ class Expanded(Metric):
         if radius is not None:
             is_unsure |= keys > self.key_of(radius) * (1 - 2 * _KEY_ERROR)
         unsure = np.flatnonzero(is_unsure)
-        keys[unsure] = self._by_differences(queries.block, self.rows, starts[unsure], ends[unsure])
+        keys[unsure] = self._by_differences(
+            queries.block, self.rows, starts[unsure], ends[unsure], self.power
+        )
         edges = Edges(starts, ends, keys ** (1 / self.power))
         return edges if radius is None else edges.where(edges.lengths <= radius)
-
-    def _by_differences(self, left: Array, right: Array, starts: Array, ends: Array) -> Array:
-        """The key between left[start] and right[end], for each pair."""
-        keys = np.empty(len(starts))
-        step = max(left.shape[0] // 4, int(_GATHERED_ENTRIES / self.entries_per_row))
-        for span in spans(len(starts), step):
-            keys[span] = _sizes(left[starts[span]] - right[ends[span]], self.power)
-        return keys
