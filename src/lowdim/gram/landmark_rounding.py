@@ -1,4 +1,4 @@
-"""The rounding of a landmark fit, judged after its pass, which may meet rows that dwarf the rest."""
+"""The rounding of a landmark fit, judged after its pass, which may have met huge rows."""
 
 from dataclasses import dataclass
 

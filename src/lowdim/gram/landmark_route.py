@@ -111,7 +111,7 @@ def _approximate(request: Request, checked: int) -> tuple[Embedding, Sample]:
 def _solve(
     request: Request, anchors: Anchors, checked: int, *, careful: bool
 ) -> tuple[Embedding, Sample] | None:
-    """`_approximate` in one pass. None if rounding has spoilt it, unless it is the `careful` one."""
+    """`_approximate` in one pass. None if rounding has spoilt a pass that was not `careful`."""
     job, size, kernel = request.job, request.rows.count, request.kernel
     backend, xp = job.backend, job.backend.xp
     whitening = Whitening.of(request, core_of(request, anchors), always_first=careful)
