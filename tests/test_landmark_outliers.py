@@ -35,13 +35,13 @@ def outlier_drawn(request, monkeypatch):
     monkeypatch.setattr(Request, "draw", draw)
 
 
-def assert_exact(model, scores, A, get=np.asarray):
+def assert_exact(model, scores, A, get=np.asarray, rtol=1e-8):
     """To the rounding of A in float64, or of the results, with residuals that do not flatter."""
     assert model.method_ == "landmarks"
     values = get(model.eigenvalues_)
     expected = np.linalg.eigvalsh(A)[::-1][: len(values)]
     slack = 32 * np.finfo(float).eps * expected[0]
-    np.testing.assert_allclose(values, expected, max(1e-8, np.finfo(values.dtype).eps), slack)
+    np.testing.assert_allclose(values, expected, max(rtol, np.finfo(values.dtype).eps), slack)
     scores = get(scores).astype(float)
     np.testing.assert_allclose((scores**2).sum(axis=0), values, 1e-6, slack)
     true = oracles.residuals(A, values, scores / np.sqrt(values))
@@ -65,7 +65,9 @@ def test_distances_that_are_not_euclidean(library, outlier_drawn, dtype):
     X = table(1000, dtype)
     model = ClassicalMDS(4, metric="sqeuclidean", n_landmarks=100, random_state=0)
     scores = model.fit_transform(library.put(X))
-    assert_exact(model, scores, oracles.inner_products(cdist(X, X, "sqeuclidean")), library.get)
+    A = oracles.inner_products(cdist(X, X, "sqeuclidean"))
+    # The outlier's own entry is a quartic, extrapolated from rounded entries 1,000 spreads away.
+    assert_exact(model, scores, A, library.get, rtol=1e-5)
 
 
 @pytest.mark.host_only
