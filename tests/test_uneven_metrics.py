@@ -49,7 +49,7 @@ def offset_rows(rng, formula, count):
         X[:, 0] += 1.7e9 * (1 + np.arange(count) % 2 * 1e-3)  # no one origin suits both halves
         X[::3, 2] = X[1::7, 0] = np.nan
         return X
-    return X + [1e6, 2e6, 0, 0] if formula is not jensenshannon else X + 1e5
+    return X + (1e5 if formula is jensenshannon else np.array([1e6, 2e6, 0, 0]))
 
 
 @pytest.mark.parametrize("formula", [nan_euclidean, cosine, correlation, jensenshannon])

@@ -118,5 +118,6 @@ METRICS: dict[str, Callable[..., Array]] = {
     "nan_euclidean": nan_euclidean,
     **dict.fromkeys(("cosine", "cos"), partial(_angular, centred=False)),
     **dict.fromkeys(("correlation", "co"), partial(_angular, centred=True)),
-    **dict.fromkeys(("jensenshannon", "js"), jensen_shannon),
+    "jensenshannon": jensen_shannon,
+    "js": jensen_shannon,
 }
