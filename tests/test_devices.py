@@ -32,6 +32,7 @@ MODELS = [
     KernelPCA(3, kernel="poly"),
     ClassicalMDS(metric="cityblock"),
     ClassicalMDS(metric="seuclidean"),
+    ClassicalMDS(metric="chebyshev"),
     ClassicalMDS(metric="cityblock", n_landmarks=40),
     KMeans(4, random_state=0),
     SelfOrganizingMap((3, 4), n_epochs=3),
