@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from oracles import peak_bytes
+from sklearn.base import clone
 
 from lowdim import (
     PCA,
@@ -270,3 +271,43 @@ def test_the_copy_of_a_frame_for_init_counts(rng):
     model = KMeans(2, init=lambda X, count, random_state: X[:count], memory_limit="2MB")
     with pytest.raises(MemoryError, match="X as one array, for init"):
         model.fit(mixed_frame(rng))
+
+
+@pytest.mark.filterwarnings("ignore:.*negative eigenvalues", "ignore:.*graph")
+@pytest.mark.parametrize("form", ["wide", "csc"])
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (PCA(2), "fit"),
+        (PCA(0.5), "fit"),
+        (PCA(2), "partial_fit"),
+        (LinearDiscriminantAnalysis(), "fit"),
+        (KMeans(4, max_iter=1), "fit"),
+        (SelfOrganizingMap((2, 2), n_epochs=1), "fit"),
+        (KernelPCA(2), "fit"),
+        (KernelPCA(2, kernel="rbf"), "fit"),
+        (KernelPCA(2, kernel="rbf", n_landmarks=10), "fit"),
+        (KernelPCA(2, kernel="sigmoid", fit_inverse_transform=True), "fit"),
+        (ClassicalMDS(metric="cityblock"), "fit"),
+        (Isomap(), "fit"),
+    ],
+    ids=str,
+)
+def test_the_first_refusal_names_enough_for_all_steps(rng, model, method, form):
+    X = rng.standard_normal((50, 1200)) / np.arange(1, 1201)
+    if form == "csc":
+        X = scipy.sparse.csc_array(X * (rng.random(X.shape) < 0.03))
+    y = np.arange(50) % 3
+    model = clone(model).set_params(memory_limit="100kB")
+    with pytest.raises(MemoryError) as refusal:
+        getattr(model, method)(X, y)
+    limit = parse_size(re.search(r"needs (.*), but", str(refusal.value))[1])
+    assert limit < 15 * 8 * 50 * 1200
+    assert getattr(model.set_params(memory_limit=limit), method)(X, y).n_features_in_ == 1200
+
+
+def test_the_inverse_transform_is_refused_before_the_fit(rng):
+    X = rng.standard_normal((2000, 64))
+    X[-1, -1] = np.nan  # which the first pass would refuse
+    with pytest.raises(MemoryError, match="The inverse transform"):
+        KernelPCA(2, fit_inverse_transform=True, memory_limit="5MB").fit(X)

@@ -83,5 +83,5 @@ def test_float64_weights_are_not_copied(rng, form):
 @pytest.mark.parametrize("weights", [2, np.ones(500_000, int), [1.5] * 500_000], ids=type)
 def test_a_copy_of_the_weights_counts_towards_the_limit(rng, model, weights):
     X = rng.random((500_000, 2))
-    with pytest.raises(MemoryError, match=r"copy of sample_weight needs 4\.\d+ ?MB"):
+    with pytest.raises(MemoryError, match=r"copy of sample_weight takes 4\.\d+ ?MB"):
         model.set_params(memory_limit="3MB").fit(X, np.arange(len(X)) % 2, weights)

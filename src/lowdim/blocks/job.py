@@ -8,17 +8,14 @@ from lowdim.backends import Backend
 from lowdim.backends.crowding import Crowding
 from lowdim.backends.memory import format_size, parse_size
 from lowdim.backends.selections import Selection, Spans, length, spans
+from lowdim.blocks.refusals import MemoryLimitError, Shortage
 
-__all__ = ["Job", "MemoryLimitError", "Selection", "length", "spans"]
+__all__ = ["HEADROOM", "Job", "MemoryLimitError", "Selection", "length", "spans"]
 
 
 _SAFE_SHARE = 0.7
-# Always left over, for small arrays and for blocks of more than a few rows.
-_HEADROOM = 2**17
-
-
-class MemoryLimitError(MemoryError, ValueError):
-    """The job cannot be done within `memory_limit`."""
+#: Always left over, for small arrays and for blocks of more than a few rows.
+HEADROOM = 2**17
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Job:
     @property
     def budget(self) -> int:
         """Bytes not yet promised to anything."""
-        return self.limit - self.reserved - _HEADROOM
+        return self.limit - self.reserved - HEADROOM
 
     @property
     def spare(self) -> int:
@@ -52,13 +49,9 @@ class Job:
 
     def reserve(self, size: float, purpose: str, remedy: str = "") -> "Job":
         """The job that is left after setting `size` bytes aside. Refuses if they do not fit."""
-        if size > max(self.budget, min(_HEADROOM / 2, self.limit - self.reserved)):
-            needed = format_size(1.005 * (self.reserved + size + _HEADROOM))  # never rounded down
-            source = "memory_limit" if self.limit_is_given else "the safe share of free memory"
-            raise MemoryLimitError(
-                f"{purpose} needs {needed}, but {source} is {format_size(self.limit)}. "
-                f"Raise memory_limit{remedy and ', or '}{remedy}."
-            )
+        if size > max(self.budget, min(HEADROOM / 2, self.limit - self.reserved)):
+            needed = self.reserved + size + HEADROOM
+            raise Shortage(purpose, remedy, needed, self.limit, self.limit_is_given).refusal()
         return replace(self, reserved=self.reserved + int(size))
 
     def check_output(self, entries: int, dtype: str, remedy: str) -> None:
@@ -86,7 +79,7 @@ class Job:
         """Slices of rows that need `bytes_each`: cache-sized, or `at_least` long if that fits."""
         self.reserve(2 * bytes_each, "Working on one row at a time")
         threads = self.backend.thread_count()
-        affordable = (self.budget + _HEADROOM) / (2 * threads * bytes_each)
+        affordable = (self.budget + HEADROOM) / (2 * threads * bytes_each)
         affordable = self.crowding.affordable(affordable)
         cached = self.backend.block_bytes / bytes_each
         if total > cached / 4:  # enough to be worth sharing out

@@ -20,6 +20,8 @@ from lowdim.blocks.rows import Rows
 _COPIES = 3
 _INDEX_BYTES = 48
 _CODE_BYTES = 4
+#: Of the budget, at most: codes are held only if encoding all labels at once takes half of it.
+HELD_CODES_SHARE = _CODE_BYTES / (2 * _INDEX_BYTES)
 _PROBED_LABELS = 64
 # So many fit into the headroom that every budget has.
 _SHORTEST_SLICE = 2**8

@@ -15,18 +15,24 @@ _INDEX_BYTES = 8
 
 def at_hand(job: Job, values: Any, rows: Rows, name: str) -> tuple[Job, Any]:
     """The job that is left, and the values: computed, if they are Dask's and the rows are not."""
-    if rows.is_spread or not is_dask(values):
+    if not (size := bytes_to_compute(values, rows)):
         return job, values
     from lowdim.blocks.cluster.pairing import refuse_disk_shuffle
 
     refuse_disk_shuffle(values, name)
-    dtype = getattr(values, "dtype", None)
-    is_fixed = isinstance(dtype, np.dtype) and dtype.kind != "O"
-    each = (values.dtype.itemsize if is_fixed else _OBJECT_BYTES) + _INDEX_BYTES
-    size = each * rows.count
     # The chunks are there beside the whole while they are joined.
     job.reserve(2 * size, f"Computing {name} from Dask", "pass X as a Dask array too")
     return job.reserve(size, f"Holding {name}"), values.compute()
+
+
+def bytes_to_compute(values: Any, rows: Rows) -> int:
+    """What `at_hand` holds. It takes twice that at its peak."""
+    if rows.is_spread or not is_dask(values):
+        return 0
+    dtype = getattr(values, "dtype", None)
+    is_fixed = isinstance(dtype, np.dtype) and dtype.kind != "O"
+    each = (values.dtype.itemsize if is_fixed else _OBJECT_BYTES) + _INDEX_BYTES
+    return each * rows.count
 
 
 def sliceable(values: Any) -> Any:

@@ -10,17 +10,21 @@ import numpy as np
 from lowdim.backends import CPU, Array, Backend, backend_for, move
 from lowdim.backends.crowding import Crowding
 from lowdim.backends.memory import format_size
-from lowdim.backends.precision import ITEMSIZE
 from lowdim.backends.tables import Table
 from lowdim.blocks.batches import in_batches
-from lowdim.blocks.job import Job, MemoryLimitError
+from lowdim.blocks.job import HEADROOM, Job
+from lowdim.blocks.refusals import MemoryLimitError, Shortage, beside_optional
 from lowdim.blocks.rows import Rows
 
 if TYPE_CHECKING:
     from lowdim.blocks.cluster.rows import SpreadRows
 
+#: A budget in which some work on these rows is sure to fit, going by their shape.
+type Enough = Callable[[Job, Rows], float]
 
 _MOST_ATTEMPTS = 6
+# Of the budget: the most that a copy of the rows may take, to save time.
+_HELD_SHARE = 1 / 4
 # The most that any pass takes for a stored entry of a block.
 _BLOCK_ENTRY_BYTES = 256
 
@@ -34,9 +38,17 @@ class Placement:
     verbose: bool = False
 
     def run[Result](
-        self, rows: Rows, work: Callable[[Job, Rows], Result], *, repeatable: bool = True
+        self,
+        rows: Rows,
+        work: Callable[[Job, Rows], Result],
+        *,
+        repeatable: bool = True,
+        enough: Enough | None = None,
     ) -> Result:
-        """If the device runs out of memory, `repeatable` work starts again on half the budget."""
+        """If the device runs out of memory, `repeatable` work starts again on half the budget.
+
+        A step knows only what came before it. With `enough`, its refusal speaks for all steps.
+        """
         if rows.is_spread:  # the device is the workers'
             rows = spread(rows).placed(self)
         backend = backend_for(rows.home, None if rows.is_spread else self.device)
@@ -47,6 +59,10 @@ class Placement:
             for _ in range(_MOST_ATTEMPTS):
                 try:
                     return _with_array(job, rows.on(backend), work)
+                except MemoryLimitError as refusal:
+                    if not (enough and refusal.shortage):
+                        raise
+                    raise _for_all_steps(refusal.shortage, job, rows.on(backend), enough) from None
                 except Exception as error:
                     if not (repeatable and backend.is_out_of_memory(error)):
                         raise
@@ -56,6 +72,20 @@ class Placement:
             f"{backend} ran out of memory, also with a budget of {format_size(2 * job.limit)}. "
             "Free some of its memory, or keep the data on the host and pass device='cuda'."
         )
+
+
+def _for_all_steps(shortage: Shortage, job: Job, rows: Rows, enough: Enough) -> MemoryLimitError:
+    threads = spread(rows).threads_at_work if rows.is_spread else 1
+    is_of_a_thread = rows.is_spread and job.limit_is_given
+    if shortage.limit != job.limit and not is_of_a_thread:  # it is about another device or machine
+        return shortage.refusal()
+    budget = beside_optional(enough(job, rows), rows.bytes_to_move, _HELD_SHARE)
+    table = rows.data
+    if isinstance(table, Table) and not table.has_blocks:
+        budget = max(budget + table.nbytes, rows.bytes_to_convert)
+    # The step that was refused may have gone by the values, which `enough` does not know.
+    limit = max(budget + HEADROOM, shortage.needed + rows.pass_bytes)
+    return replace(shortage, limit=job.limit).refusal(threads * limit)
 
 
 def _with_crowding(job: Job, rows: Rows) -> Job:
@@ -93,17 +123,15 @@ def spread(rows: Rows) -> "SpreadRows":
 def held(job: Job, rows: Rows) -> tuple[Job, Rows]:
     """For work of several passes: rows that take a small part of the budget move only once."""
     size = rows.bytes_to_move
-    if not 0 < size < job.budget / 4:
+    if not 0 < size < _HELD_SHARE * job.budget:
         return job, rows
     return job.reserve(size, "The rows"), replace(rows, moved=move(rows.array, job.backend))
 
 
 def laid_out(job: Job, rows: Rows) -> tuple[Job, Rows]:
     """For work of many passes: if there is room, rows are converted and put in order only once."""
-    data, size = rows.data, rows.count * rows.width * ITEMSIZE[rows.dtype]
-    if job.backend is not CPU or not isinstance(data, np.ndarray) or rows.is_out_of_core:
-        return job, rows
-    if (data.strides[1] == data.itemsize and data.dtype == rows.dtype) or size > job.spare / 4:
+    data, size = rows.data, _bytes_to_lay_out(job, rows)
+    if not 0 < size <= _HELD_SHARE * job.spare:
         return job, rows
     job = job.reserve(size, "The rows")
     out = np.empty(data.shape, rows.dtype)
@@ -111,6 +139,19 @@ def laid_out(job: Job, rows: Rows) -> tuple[Job, Rows]:
         "", lambda span: np.copyto(out[span], data[span]), job.blocks(rows.count, 128 * rows.width)
     )
     return job, replace(rows, data=out)
+
+
+def beside_laid_out(needed: float, job: Job, rows: Rows) -> float:
+    """A budget that leaves `needed` after `laid_out`."""
+    return beside_optional(needed, _bytes_to_lay_out(job, rows), _HELD_SHARE)
+
+
+def _bytes_to_lay_out(job: Job, rows: Rows) -> int:
+    data = rows.data
+    if job.backend is not CPU or not isinstance(data, np.ndarray) or rows.is_out_of_core:
+        return 0
+    is_in_order = data.strides[1] == data.itemsize and data.dtype == rows.dtype
+    return 0 if is_in_order else rows.nbytes
 
 
 def relocate(value: Any, backend: Backend) -> Any:

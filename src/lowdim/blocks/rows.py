@@ -18,6 +18,8 @@ from lowdim.blocks.watch import watching
 
 # Below this share of stored entries, sparse products beat dense ones.
 _SPARSE_DENSITY = 0.04
+# For each column. The most is taken by its moments, beside two rows in the making.
+_PASS_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,11 @@ class Rows:
         if self.is_sparse:
             return self.data.nnz * (itemsize + 8) + 8 * self.count
         return math.prod(self.data.shape) * itemsize
+
+    @property
+    def pass_bytes(self) -> int:
+        """A budget in which any pass can read them, if only a row at a time."""
+        return _PASS_BYTES * self.width
 
     @property
     def count(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowdim.backends import CPU, Array, backend_of, move
 from lowdim.blocks.job import Job, spans
-from lowdim.blocks.per_row import at_hand, shape_of, sliceable, sliced
+from lowdim.blocks.per_row import at_hand, bytes_to_compute, shape_of, sliceable, sliced
 from lowdim.blocks.rows import Rows
 
 #: Variances divide by the sum of the weights less 1. Shares that were meant to add up to 1 miss it
@@ -32,6 +32,15 @@ def as_weights(job: Job, sample_weight: Any, rows: Rows) -> tuple[Job, Array | N
         )
     longest = max(job.budget // _WORK_BYTES, _SHORTEST_SLICE)
     return job, rows.column(sample_weight, "sample_weight", partial(_weights, longest))
+
+
+def weights_memory(sample_weight: Any, rows: Rows) -> int:
+    """The most that `as_weights` takes."""
+    if sample_weight is None or rows.is_spread:
+        return 0
+    if computed := bytes_to_compute(sample_weight, rows):
+        return 2 * computed
+    return 0 if _is_ready(sample_weight, rows) else 8 * rows.count
 
 
 def check_total_weight(total: float, whose: str = "") -> None:

@@ -15,7 +15,7 @@ from lowdim.backends.precision import DEFAULT_TOL
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.batches import batches
 from lowdim.blocks.job import Job
-from lowdim.blocks.placement import Placement, brought_home, held, relocate
+from lowdim.blocks.placement import Enough, Placement, brought_home, held, relocate
 from lowdim.blocks.rows import Rows, as_rows, check_same_backend, check_shape
 from lowdim.solvers.moments import Sum
 
@@ -43,9 +43,17 @@ class Estimator(TransformerMixin, BaseEstimator):
     verbose: bool
 
     def _train[Result](
-        self, X: Any, step: Callable[[Self, Job, Rows], Result], *, resume: bool = False
+        self,
+        X: Any,
+        step: Callable[[Self, Job, Rows], Result],
+        enough: Enough,
+        *,
+        resume: bool = False,
     ) -> Result:
-        """`step` fits a copy, whose state becomes this model's only if nothing goes wrong."""
+        """`step` fits a copy, whose state becomes this model's only if nothing goes wrong.
+
+        If it is refused for want of memory, `enough` gives the size to name.
+        """
         self._check_parameters()
         self._check_distribution(X)
         start, fewest = self._twin(), 1 if resume else self._fewest_rows
@@ -68,7 +76,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             return draft, relocate(result, rows.home) if is_away else result
 
         draft: Self
-        draft, result = start._placement().run(rows, attempt)
+        draft, result = start._placement().run(rows, attempt, enough=enough)
         self.__dict__ = draft.__dict__
         return result
 

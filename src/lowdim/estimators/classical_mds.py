@@ -15,7 +15,8 @@ from lowdim.estimators.spectral import Embedder
 from lowdim.gram.assembly import assemble_kernel
 from lowdim.gram.given import GivenKernel, TrainingPoints, fit_given, refuse_absent_distances
 from lowdim.gram.mapped_route import embed_mapped
-from lowdim.gram.metrics import MetricKernel, fit_metric
+from lowdim.gram.memory import enough_for_metric, stand_in
+from lowdim.gram.metrics import MetricKernel, fit_metric, keeps_sparse
 from lowdim.gram.routes import embed
 
 
@@ -101,6 +102,13 @@ class ClassicalMDS(Embedder):
             embedding.warn_if_indefinite("The distances are not Euclidean")
         self._kernel = kernel
         return self._store_embedding(embedding, rows, not kernel.is_given)
+
+    def _enough_memory(self, job: Job, rows: Rows) -> float:
+        metric, options = self.metric, self.metric_params
+        kernel = stand_in(
+            metric == "precomputed", rows.stays_sparse and keeps_sparse(metric, options)
+        )
+        return enough_for_metric(self._request(job, rows, kernel, True), metric, options)
 
     def _check_distribution(self, X: Any) -> None:
         if self.metric == "precomputed":

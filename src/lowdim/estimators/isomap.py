@@ -14,8 +14,10 @@ from lowdim.blocks.job import Job
 from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.estimators.kernel_pca import KernelPCA
 from lowdim.estimators.spectral import Embedder
+from lowdim.gram.geodesic_memory import GeodesicMemory
 from lowdim.gram.geodesic_route import GeodesicProjector, check_rows, embed_geodesics
 from lowdim.gram.given import GivenKernel, fit_given
+from lowdim.gram.memory import stand_in
 from lowdim.solvers.geodesics.neighbours import Neighbourhood
 from lowdim.solvers.moments import column_moments
 
@@ -155,15 +157,23 @@ class Isomap(Embedder):
             kept = move(rows.kept().data, CPU)
         elif not rows.is_sparse or rows.count != rows.width:
             fit_given(job, rows, distances=True)
-        search = Search(kept, self.metric, float(self.p), self.metric_params)
-        count, radius = (
-            self.n_neighbors and int(self.n_neighbors),
-            None if self.radius is None else float(self.radius),
-        )
-        neighbourhood = Neighbourhood(search, count, radius)
+        neighbourhood = self._among(kept)
         if self.metric == "precomputed" and rows.is_sparse:
             check_rows(job, rows, neighbourhood)
         return neighbourhood
+
+    def _among(self, data: Array | None) -> Neighbourhood:
+        search = Search(data, self.metric, float(self.p), self.metric_params)
+        radius = None if self.radius is None else float(self.radius)
+        return Neighbourhood(search, self.n_neighbors and int(self.n_neighbors), radius)
+
+    def _enough_memory(self, job: Job, rows: Rows) -> float:
+        """The edges within a radius go by the values, so the fit itself counts them."""
+        data = None if self.metric == "precomputed" else move(rows.kept().data, CPU)
+        request = self._request(job, rows, stand_in(True, False), True)
+        memory = GeodesicMemory.of(request, self._among(data))
+        edges = rows.count * ((self.n_neighbors or 0) + 1)
+        return memory.enough(edges, rows.dtype) + rows.pass_bytes
 
     @property
     def dist_matrix_(self) -> Array:

@@ -16,7 +16,8 @@ from lowdim.estimators.base import as_result
 from lowdim.estimators.spectral import SpectralEstimator
 from lowdim.gram import kernels
 from lowdim.gram.embedding import Embedding, Projector
-from lowdim.gram.preimage import Preimage
+from lowdim.gram.memory import enough_to_embed, enough_to_invert, stand_in
+from lowdim.gram.preimage import Preimage, least_memory
 from lowdim.gram.routes import embed
 from lowdim.gram.tiled_route import KernelProjector
 from lowdim.solvers.pca.model import LinearInverse
@@ -157,6 +158,10 @@ class KernelPCA(SpectralEstimator):
                 f"method={self.method!r} is an exact route, and n_landmarks asks for an "
                 "approximate one. Leave one of them out."
             )
+        if self.fit_inverse_transform:  # so that it is not refused after the rest of the fit
+            is_dense = self._has_dense_inverse
+            remedy = "use a positive alpha and kernel" if is_dense else ""
+            job.reserve(least_memory(rows, is_dense), "The inverse transform", remedy)
         choice = kernels.KernelChoice(
             self.kernel, self.gamma, self.degree, self.coef0, self.kernel_params
         )
@@ -183,6 +188,21 @@ class KernelPCA(SpectralEstimator):
             preimage = Preimage(job, choice, self.alpha, request.tol, request.rng)
             self._fit_inverse(preimage, rows, move(scores, job.backend))
         return scores
+
+    def _enough_memory(self, job: Job, rows: Rows) -> float:
+        # A large offset makes the centred linear kernel read sparse rows as dense ones.
+        sparse = rows.stays_sparse and not (self.kernel == "linear" and self.center)
+        request = self._request(job, rows, stand_in(self.kernel == "precomputed", sparse), True)
+        request = replace(request, center=bool(self.center), method=self.method)
+        needed = enough_to_embed(request, linear=self.kernel in ("linear", "cosine"))
+        if not self.fit_inverse_transform:
+            return needed
+        return max(needed, enough_to_invert(request, self._has_dense_inverse))
+
+    @property
+    def _has_dense_inverse(self) -> bool:
+        choice = kernels.KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
+        return self.kernel != "linear" and not (choice.is_definite and self.alpha > 0)
 
     def _check_distribution(self, X: Any) -> None:
         if self.kernel == "precomputed":

@@ -12,18 +12,20 @@ from lowdim.backends.caller import warn
 from lowdim.backends.precision import wide_enough
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.job import Job
-from lowdim.blocks.placement import laid_out, relocate
+from lowdim.blocks.placement import beside_laid_out, laid_out, relocate
 from lowdim.blocks.rows import Rows, as_rows
-from lowdim.blocks.weights import as_weights
+from lowdim.blocks.weights import as_weights, weights_memory
 from lowdim.estimators.clusterer import Clusterer
 from lowdim.solvers.moments import column_moments
 from lowdim.solvers.prototypes.codebook import Codebook
 from lowdim.solvers.prototypes.lloyd import Clustering, lloyd, sums_of
-from lowdim.solvers.prototypes.seeding import Seeding
+from lowdim.solvers.prototypes.seeding import Seeding, least_seeding_memory
 
 # Sums about the mean of all rows are the fastest, and are rounded to 1e-14 of its distance. With
 # the inertia below this share of the scatter, that passes 1e-9 of a cluster's radius.
 _TIGHT_CLUSTERS = 1e-10
+# For each coordinate of a centre: the best, the last and the next, and the sums in the making.
+_CENTRE_BYTES = 96
 
 
 class KMeans(Clusterer):
@@ -99,7 +101,8 @@ class KMeans(Clusterer):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster X, of shape (n_samples, n_features). A weight of 2 counts a row twice."""
-        self._train(X, partial(type(self)._fit, sample_weight=sample_weight))
+        step = partial(type(self)._fit, sample_weight=sample_weight)
+        self._train(X, step, partial(self._enough_memory, sample_weight))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -118,13 +121,18 @@ class KMeans(Clusterer):
             )
         job, rows = laid_out(job, rows)
         job, weights = as_weights(job, sample_weight, rows)
-        backend = job.backend
-        moments = column_moments(job.quiet(), rows, weights)
+        backend, summing = job.backend, job.quiet()
+        job = job.reserve(
+            _CENTRE_BYTES * self.n_clusters * rows.width, f"{self.n_clusters:,} centres"
+        )
+        if callable(self.init):
+            remedy = "pass the centres as init"
+            job.on(CPU).reserve(rows.bytes_to_convert, "X as one array, for init,", remedy)
+        moments = column_moments(summing, rows, weights)
         if not (weight := float(moments.mean.weight[0])):
             raise ValueError("sample_weight is zero for all rows. Some weights must be positive.")
         variance = moments.total / weight
         dtype = wide_enough(rows.dtype, variance**0.5)
-        job = job.reserve(96 * self.n_clusters * rows.width, f"{self.n_clusters:,} centres")
         origin = moments.mean.value
         mean = Codebook(origin[None, :], origin, wide_enough("float32", variance**0.5))
         rng = rule.random_generator(self.random_state)
@@ -148,6 +156,14 @@ class KMeans(Clusterer):
         self.inertia_, self.n_iter_ = best.inertia, best.iterations
         self._store(job, rows, mean.moved_to(best.codebook.prototypes))
 
+    def _enough_memory(self, sample_weight: Any, job: Job, rows: Rows) -> float:
+        count = int(self.n_clusters)
+        start = rows.bytes_to_convert if callable(self.init) else least_seeding_memory(rows, count)
+        # Seeding and margins may take half of what is left.
+        passes = 2 * Codebook.pass_bytes(rows, count)
+        needed = _CENTRE_BYTES * count * rows.width + start + passes
+        return beside_laid_out(weights_memory(sample_weight, rows) + needed, job, rows)
+
     def _starts(self, seeding: Seeding) -> Iterator[Array]:
         init, job, rows = self.init, seeding.job, seeding.rows
         if not (isinstance(init, str) or callable(init)):
@@ -157,9 +173,6 @@ class KMeans(Clusterer):
         if isinstance(init, str):
             yield from seeding.starts(runs, at_random=init == "random")
             return
-        job.on(CPU).reserve(
-            rows.bytes_to_convert, "X as one array, for init,", "pass centres as init"
-        )
         for _ in range(runs):
             state = np.random.RandomState(seeding.rng.integers(2**32))
             centres = init(rows.array, seeding.count, random_state=state)

@@ -1,5 +1,6 @@
 """Linear discriminant analysis."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -7,15 +8,16 @@ import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
-from lowdim.backends import CPU, Array, Precision, backend_of, move
+from lowdim.backends import CPU, Array, Precision, backend_of, is_dask, move
 from lowdim.backends.caller import warn
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.batches import batches, in_batches
 from lowdim.blocks.job import Job
 from lowdim.blocks.labels import Labels, as_labels
+from lowdim.blocks.per_row import bytes_to_compute
 from lowdim.blocks.placement import relocate
 from lowdim.blocks.rows import Rows, refuse_dask
-from lowdim.blocks.weights import as_weights
+from lowdim.blocks.weights import as_weights, weights_memory
 from lowdim.estimators.base import Estimator, as_result
 from lowdim.solvers.lda.discriminants import Discriminants, find_discriminants
 from lowdim.solvers.lda.moments import Classes
@@ -26,6 +28,8 @@ from lowdim.solvers.moments import Sum
 _MOST_GROWTH = 335
 # For the number of a class: in int32, and again as an index.
 _CODE_BYTES = 12
+# A refusal counts the classes, and has room for some thousands however low the limit is.
+_COUNTING_LIMIT = 2**20
 
 
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Estimator):
@@ -110,7 +114,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features). A weight of 2 counts a row twice."""
-        self._train(X, partial(type(self)._fit, y=y, sample_weight=sample_weight))
+        step = partial(type(self)._fit, y=y, sample_weight=sample_weight)
+        self._train(X, step, partial(self._enough_memory, y, sample_weight, None))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -119,7 +124,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         Classes may first appear in any batch. If `classes` is given, other labels are refused.
         """
         step = partial(type(self)._extend, y=y, classes=classes, sample_weight=sample_weight)
-        self._train(X, step, resume=True)
+        enough = partial(self._enough_memory, y, sample_weight, getattr(self, "_summary", None))
+        self._train(X, step, enough, resume=True)
         return self
 
     def _check_distribution(self, X: Any) -> None:
@@ -141,6 +147,15 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
             shrinkage,
             self.covariance_estimator,
         )
+
+    def _enough_memory(
+        self, y: Any, sample_weight: Any, earlier: Summary | None, job: Job, rows: Rows
+    ) -> float:
+        per_row = weights_memory(sample_weight, rows) + 2 * bytes_to_compute(y, rows)
+        if rows.is_spread or is_dask(y):  # the classes are not known before the pass
+            return per_row + rows.pass_bytes
+        counting = replace(job, limit=max(job.limit, _COUNTING_LIMIT))
+        return per_row + self._problem(counting, rows, y, None).enough_memory(earlier)
 
     def _fit(self, job: Job, rows: Rows, y: Any, sample_weight: Any) -> None:
         problem = self._problem(job, rows, y, sample_weight)

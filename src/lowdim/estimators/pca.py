@@ -15,7 +15,7 @@ from lowdim.blocks.batches import in_batches
 from lowdim.blocks.job import Job
 from lowdim.blocks.placement import brought_home
 from lowdim.blocks.rows import Rows
-from lowdim.blocks.weights import as_weights, check_total_weight
+from lowdim.blocks.weights import as_weights, check_total_weight, weights_memory
 from lowdim.estimators.base import (
     MEASURE_BYTES,
     Estimator,
@@ -27,6 +27,7 @@ from lowdim.estimators.base import (
 from lowdim.solvers import pca
 from lowdim.solvers.moments import Sum, summarise
 from lowdim.solvers.pca.component_count import Wanted
+from lowdim.solvers.pca.memory import enough_to_extend, enough_to_solve
 from lowdim.solvers.pca.model import LinearModel
 
 #: A number in float64 for each row.
@@ -110,7 +111,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features). A weight of 2 counts a row twice."""
-        self._train(X, partial(type(self)._fit, sample_weight=sample_weight))
+        step = partial(type(self)._fit, sample_weight=sample_weight)
+        self._train(X, step, partial(self._enough_to_fit, sample_weight))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -121,7 +123,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
             scores = partial(LinearModel.scores, draft._model(), whiten=self.whiten)
             return brought_home(job, rows, scores, (draft.n_components_,))
 
-        return self._train(X, step)
+        return self._train(X, step, partial(self._enough_to_fit, sample_weight))
 
     def _fit(self, job: Job, rows: Rows, sample_weight: Any) -> None:
         job, weights = as_weights(job, sample_weight, rows)
@@ -139,7 +141,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The model is then that of one `fit` to all rows so far."""
-        self._train(X, partial(type(self)._extend, sample_weight=sample_weight), resume=True)
+        step = partial(type(self)._extend, sample_weight=sample_weight)
+        self._train(X, step, partial(self._enough_to_extend, sample_weight), resume=True)
         return self
 
     def _extend(self, job: Job, rows: Rows, sample_weight: Any) -> None:
@@ -159,6 +162,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Estimator):
             check_total_weight(axes.weight)
         dtype = rows.dtype if is_first or self._dtype == "float32" else "float64"
         self._store(axes, dtype, earlier_rows + rows.count, samples)
+
+    def _enough_to_fit(self, sample_weight: Any, job: Job, rows: Rows) -> float:
+        wanted = self._wanted(_most_axes(job, rows, sample_weight), rows.width)
+        return weights_memory(sample_weight, rows) + enough_to_solve(job, rows, wanted)
+
+    def _enough_to_extend(self, sample_weight: Any, job: Job, rows: Rows) -> float:
+        earlier_rows, samples = getattr(self, "n_samples_", 0), getattr(self, "_samples", 0)
+        most = min(samples + _most_axes(job, rows, sample_weight), rows.width)
+        needed = enough_to_extend(rows, earlier_rows, self._wanted(most, rows.width))
+        return weights_memory(sample_weight, rows) + needed
 
     def _wanted(self, default: int, most: int) -> Wanted:
         wanted = self.n_components
@@ -280,6 +293,14 @@ def _likelihoods(model: LinearModel, job: Job, rows: Rows) -> Array:
         return job.backend.cast(model.log_likelihood(job, batch), rows.dtype)
 
     return in_batches(job, rows, of_batch, MEASURE_BYTES)
+
+
+def _most_axes(job: Job, rows: Rows, sample_weight: Any) -> int:
+    """Whole weights stand for more samples than there are rows, which matters if those are few."""
+    if sample_weight is None or rows.count >= rows.width:
+        return min(rows.count, rows.width)
+    job, weights = as_weights(Job.start(job.backend), sample_weight, rows)
+    return min(_counts(job, rows, weights)[0], rows.width)
 
 
 def _counts(job: Job, rows: Rows, weights: Array | None) -> tuple[int, float]:

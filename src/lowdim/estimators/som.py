@@ -1,15 +1,17 @@
 """The self-organizing map."""
 
+import math
 from typing import Any, ClassVar, Literal, Self
 
 from lowdim.backends import CPU, Array, move
 from lowdim.blocks import parameters as rule
 from lowdim.blocks.batches import in_batches
 from lowdim.blocks.job import Job
-from lowdim.blocks.placement import laid_out
+from lowdim.blocks.placement import beside_laid_out, laid_out
 from lowdim.blocks.rows import Rows, refuse_dask
 from lowdim.estimators.base import MEASURE_BYTES, generator
 from lowdim.estimators.clusterer import Clusterer
+from lowdim.solvers.pca.memory import enough_to_solve
 from lowdim.solvers.prototypes.codebook import Codebook
 from lowdim.solvers.prototypes.grid import Grid
 from lowdim.solvers.prototypes.maps import Training
@@ -89,16 +91,14 @@ class SelfOrganizingMap(Clusterer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features)."""
-        self._train(X, type(self)._fit)
+        self._train(X, type(self)._fit, self._enough_memory)
         return self
 
     def _fit(self, job: Job, rows: Rows) -> None:
         height, width = map(int, self.shape)
         if height * width > _MOST_NODES:
             raise ValueError(f"shape={self.shape} has over {_MOST_NODES:,} nodes. Make it smaller.")
-        job = job.reserve(
-            96 * height * width * (rows.width + 4), f"A map of {height * width:,} nodes"
-        )
+        job = job.reserve(self._map_bytes(rows), f"A map of {height * width:,} nodes")
         job, rows = laid_out(job, rows)
         backend, grid = job.backend, Grid(height, width, self.topology == "hexagonal")
         rng, is_cosine = generator(self.random_state), self.metric == "cosine"
@@ -111,6 +111,14 @@ class SelfOrganizingMap(Clusterer):
         self.u_matrix_ = backend.asarray(grid.mean_gaps(move(codebook.prototypes, CPU)), rows.dtype)
         self._grid = grid
         self._store(job, rows, codebook)
+
+    def _map_bytes(self, rows: Rows) -> int:
+        return 96 * math.prod(map(int, self.shape)) * (rows.width + 4)
+
+    def _enough_memory(self, job: Job, rows: Rows) -> float:
+        start = enough_to_solve(job, rows, min(2, rows.width))
+        passes = Codebook.pass_bytes(rows, math.prod(map(int, self.shape)))
+        return self._map_bytes(rows) + beside_laid_out(max(start, passes), job, rows)
 
     def _check_distribution(self, X: Any) -> None:
         if self.algorithm == "online":

@@ -33,7 +33,7 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
         def step(draft: Self, job: Job, rows: Rows) -> None:
             draft._fit(job, rows, with_scores=False)
 
-        self._train(X, step)
+        self._train(X, step, self._enough_memory)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
@@ -47,11 +47,15 @@ class SpectralEstimator(ClassNamePrefixFeaturesOutMixin, Estimator, ABC):
                 return draft._project(rows, draft._projector, None, draft._n_features_out)
             return spread(rows).chunked(scores)
 
-        return self._train(X, step)
+        return self._train(X, step, self._enough_memory)
 
     @abstractmethod
     def _fit(self, job: Job, rows: Rows, with_scores: bool) -> Array | None:
         """Returns the scores. The caller may use them only if it asked for them."""
+
+    @abstractmethod
+    def _enough_memory(self, job: Job, rows: Rows) -> float:
+        """A budget in which `_fit` is sure to fit."""
 
     def _placement(self) -> Placement:
         placement = super()._placement()

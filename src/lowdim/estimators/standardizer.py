@@ -65,12 +65,12 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to X, of shape (n_samples, n_features)."""
-        self._train(X, type(self)._add)
+        self._train(X, type(self)._add, _enough_memory)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The model is then that of one `fit` to all rows so far."""
-        self._train(X, type(self)._add, resume=True)
+        self._train(X, type(self)._add, _enough_memory, resume=True)
         return self
 
     def _add(self, job: Job, rows: Rows) -> None:
@@ -104,3 +104,7 @@ class Standardizer(OneToOneFeatureMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.impute
         return tags
+
+
+def _enough_memory(job: Job, rows: Rows) -> float:
+    return rows.pass_bytes

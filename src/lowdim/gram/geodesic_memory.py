@@ -76,6 +76,11 @@ class GeodesicMemory:
         to_hold = (job.budget - self.least_solver - self.holding(0, dtype)) // _GRAPH_EDGE_BYTES
         return int(min(to_build, to_hold))
 
+    def enough(self, edges: int, dtype: Precision) -> float:
+        """For all steps of a fit with that many edges."""
+        to_build = self.building(edges) + self.least_search
+        return max(to_build, self.holding(edges, dtype) + self.least_solver)
+
     def check(self, job: Job, edges: int, dtype: Precision) -> None:
         """Refuse a fit with that many edges, unless all of its steps have room."""
         to_build = self.building(edges) + self.least_search

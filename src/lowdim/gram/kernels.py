@@ -213,6 +213,14 @@ class KernelChoice:
             kernel = self._inner(rows, mean, variance, gamma, dtype, centred)
         return kernel, gamma
 
+    @property
+    def is_definite(self) -> bool:
+        """Whether its matrices are known to be positive semidefinite."""
+        if self.kernel in ("linear", "cosine", "rbf", "laplacian"):
+            return True
+        is_poly = self.kernel in ("poly", "polynomial")
+        return is_poly and self.coef0 >= 0 and self.degree == int(self.degree)
+
     def _gamma(self, rows: Rows, variance: float) -> float:
         if self.gamma == "variance" and variance > 0:
             return 1 / variance
@@ -247,7 +255,7 @@ class KernelChoice:
         return InnerKernel(
             dtype=dtype,
             sparse=sparse,
-            definite=is_poly and self.coef0 >= 0 and self.degree == int(self.degree),
+            definite=self.is_definite,
             finish="poly" if is_poly else "sigmoid",
             gamma=gamma,
             degree=float(self.degree),

@@ -17,7 +17,7 @@ from lowdim.gram.kernels import DifferenceKernel, HostKernel, InnerKernel
 from lowdim.solvers.moments import column_moments, scatter_of
 
 EUCLIDEAN = ("euclidean", "l2", "euclid", "eu", "e")
-_MINKOWSKI = ("minkowski", "mi", "m", "pnorm")
+MINKOWSKI = ("minkowski", "mi", "m", "pnorm")
 _CITY_BLOCK = ("cityblock", "manhattan", "l1")
 # SciPy's names for the two metrics whose parameters default to statistics of the rows.
 STANDARDISED = ("seuclidean", "se", "s")
@@ -121,7 +121,7 @@ def fit_metric(
     metric = metric.lower() if isinstance(metric, str) else metric
     if "w" in options and options["w"] is None and isinstance(metric, str):
         del options["w"]
-    if metric in _MINKOWSKI and options.get("p", 2) == 2:
+    if metric in MINKOWSKI and options.get("p", 2) == 2:
         metric = "euclidean"
         options.pop("p", None)
     allow_nan = metric == "nan_euclidean"
@@ -171,6 +171,19 @@ def _are_nearly_parallel(job: Job, rows: Rows) -> bool:
     return moments.total < _NEARLY_PARALLEL * rows.count
 
 
+def keeps_sparse(metric: str | Callable[..., float], options: dict[str, Any] | None) -> bool:
+    """Whether the kernel that `fit_metric` gives reads sparse rows as they are."""
+    if not isinstance(metric, str):
+        return True
+    return not options and metric.lower() in (*_CITY_BLOCK, *EUCLIDEAN, "sqeuclidean", "cosine")
+
+
+def metric_memory(rows: Rows, metric: str | Callable[..., float]) -> int:
+    """What `fit_metric` may take, beside its passes."""
+    name = str(getattr(metric, "__name__", metric)).lower()
+    return 48 * rows.width**2 if name in MAHALANOBIS else 0
+
+
 def _try_out(kernel: HostKernel, rows: Rows) -> None:
     sample = kernel.prepare(rows, slice(0, 2))
     try:
@@ -183,7 +196,7 @@ def _try_out(kernel: HostKernel, rows: Rows) -> None:
 
 
 def _inverse_covariance(job: Job, rows: Rows) -> Array:
-    job = job.reserve(48 * rows.width**2, "The Mahalanobis metric")
+    job = job.reserve(metric_memory(rows, "mahalanobis"), "The Mahalanobis metric")
     scatter = scatter_of(job, rows, None, "float64")
     covariance = rows.backend.to_host(scatter.matrix()) / (rows.count - 1)
     deviations = np.sqrt(np.diagonal(covariance))

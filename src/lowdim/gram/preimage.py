@@ -19,7 +19,18 @@ from lowdim.solvers.pca.model import LinearInverse
 from lowdim.solvers.ridge import solve_dense, solve_iteratively
 from lowdim.solvers.spectrum import dense_memory
 
-_COLUMNS_AT_ONCE = 64
+COLUMNS_AT_ONCE = 64
+
+
+def dense_system_memory(rows: Rows) -> int:
+    """For the kernel matrix, and all columns of the rows at once."""
+    return dense_memory(rows.count) + 24 * rows.count * rows.width
+
+
+def least_memory(rows: Rows, is_dense: bool) -> int:
+    """Apart from the tiles. `is_dense` if the system cannot be solved by iteration."""
+    vectors = 8 * rows.count * 12 * min(rows.width, COLUMNS_AT_ONCE)
+    return vectors + (dense_system_memory(rows) if is_dense else 0)
 
 
 @dataclass(frozen=True)
@@ -41,8 +52,8 @@ class Preimage:
         if self.choice.kernel == "linear" and not centred:
             mean = mean * 0
         targets = CentredRows(rows, mean, "float64")
-        width = min(rows.width, _COLUMNS_AT_ONCE)
-        vectors = 8 * size * 12 * width
+        width = min(rows.width, COLUMNS_AT_ONCE)
+        vectors = least_memory(rows, is_dense=False)
         # With the smallest tiles, so that a refusal names a size that is enough.
         tiles = 0 if self.choice.kernel == "linear" else task_memory(backend, matrix, width)
         job.reserve(vectors + tiles, "The inverse transform")
@@ -54,8 +65,8 @@ class Preimage:
             # Through the kernel of the scores, the large components would swamp the small ones.
             axes = targets.transposed_times(job, columns)
             return LinearInverse(axes, mean), backend.matmul(columns, axes.T)
-        if self._prefers_dense(job, matrix, rows.width):
-            needed = dense_memory(size) + 24 * size * rows.width
+        if self._prefers_dense(job, matrix, rows):
+            needed = dense_system_memory(rows)
             job = job.reserve(needed, "The inverse transform", "use a positive alpha and kernel")
             operator = TiledOperator(job, matrix, 0)
             coefficients = solve_dense(operator, self.alpha, targets.block(slice(0, size)))
@@ -64,16 +75,15 @@ class Preimage:
             self._iterate(job, matrix, targets, coefficients)
         return KernelProjector(kernel, coefficients, -mean), coefficients
 
-    def _prefers_dense(self, job: Job, matrix: KernelMatrix, width: int) -> bool:
-        size = matrix.shape[0]
+    def _prefers_dense(self, job: Job, matrix: KernelMatrix, rows: Rows) -> bool:
         if not (matrix.kernel.definite and self.alpha > 0):
             return True
-        fits = 1.4 * (dense_memory(size) + 24 * size * width) <= job.budget
-        return fits and size < 15 * (matrix.cost + 4 * width)
+        fits = 1.4 * dense_system_memory(rows) <= job.budget
+        return fits and rows.count < 15 * (matrix.cost + 4 * rows.width)
 
     def _iterate(self, job: Job, matrix: KernelMatrix, targets: CentredRows, out: Array) -> None:
         size, width = out.shape
-        operator = TiledOperator(job, matrix, min(width, _COLUMNS_AT_ONCE))
+        operator = TiledOperator(job, matrix, min(width, COLUMNS_AT_ONCE))
         job = operator.tiling.job
         landmarks = affordable_landmarks(
             matrix, size**2 * (matrix.cost + 4 * width), job.budget / 2, 16
@@ -81,6 +91,6 @@ class Preimage:
         job = job.reserve(sketch_memory(matrix, landmarks), "The sketch")
         operator.store(0.9 * job.spare)
         sketch = nystrom_sketch(job, matrix, landmarks, False, self.rng)
-        for columns in spans(width, _COLUMNS_AT_ONCE):
+        for columns in spans(width, COLUMNS_AT_ONCE):
             block = targets.block(slice(0, size), columns)
             out[:, columns] = solve_iteratively(operator, self.alpha, block, self.tol, sketch)

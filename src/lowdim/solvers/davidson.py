@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowdim.backends import CPU, Array
+from lowdim.blocks.refusals import beside_elastic
 from lowdim.solvers.guard import PROBE_COUNT
 from lowdim.solvers.guarding import Guards
 from lowdim.solvers.narrow import NarrowLanczos
@@ -48,6 +49,13 @@ class BlockShape:
         affordable = int((budget / (8 * size) - _TEMPORARY_BLOCKS * width) / 2.5)
         capacity = max(3 * width, min(affordable, max(5 * width, min(12 * width, 96))))
         return cls(width, step, min(capacity, size))
+
+    @classmethod
+    def enough(cls, size: int, count: int, step: int, sketched: bool, beside: float) -> float:
+        """A budget that leaves that much `beside` the shape which is chosen for half of it."""
+        least, most = (cls.choose(size, count, step, sketched, room) for room in (0, 2**62))
+        # `choose` leaves the small square matrices out of account.
+        return beside_elastic(beside + most.memory(0), least.memory(size), most.memory(size), 1 / 2)
 
     def memory(self, size: int) -> int:
         """Bytes, for the basis, its image, a restart's copy and the temporaries."""

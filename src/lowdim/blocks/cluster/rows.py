@@ -59,6 +59,12 @@ class SpreadRows(Rows):
     def is_out_of_core(self) -> bool:
         return True
 
+    @property
+    def threads_at_work(self) -> int:
+        """The most tasks that share one worker's memory limit."""
+        threads = max(Workers.current().threads.values(), default=CPU.thread_count())
+        return min(threads, int(self.chunks.array.numblocks[0]))
+
     def on(self, backend: Backend) -> Self:
         return self
 

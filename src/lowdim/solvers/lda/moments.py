@@ -128,6 +128,19 @@ def centre_groups(
     return mean, centred
 
 
+def _matrix_count(count: int, detail: Detail) -> int:
+    return {"pooled": 1, "each": count, "fourth": 3 * count}[detail]
+
+
+def _summary_bytes(count: int, width: int, detail: Detail) -> int:
+    return 8 * (_matrix_count(count, detail) * width**2 + 8 * count * width)
+
+
+def moments_memory(count: int, width: int, detail: Detail) -> int:
+    """For the moments of `count` classes, with their copies while they merge and are solved."""
+    return 8 * _summary_bytes(count, width, detail)
+
+
 def class_moments(
     job: Job, rows: Rows, labels: Labels, weights: Array | None, detail: Detail, dtype: Precision
 ) -> ClassMoments:
@@ -136,10 +149,10 @@ def class_moments(
     job, all_codes = labels.encoded(job)
     classes = Classes(all_codes.classes)
     count = len(classes.labels)
-    matrices = {"pooled": 1, "each": count, "fourth": 3 * count}[detail]
-    size = 8 * (matrices * width**2 + 8 * count * width)
+    matrices = _matrix_count(count, detail)
+    size = _summary_bytes(count, width, detail)
     job = job.reserve(
-        8 * size,
+        moments_memory(count, width, detail),
         f"LDA of {count:,} classes with {matrices:,} scatter matrices of {width:,} x {width:,}",
         "reduce the features by PCA first",
     )
@@ -184,9 +197,13 @@ class ClassRows:
     labels: Classes
     weights: Array
 
+    @staticmethod
+    def memory(rows: Rows) -> int:
+        return 64 * rows.count * rows.width
+
     @classmethod
     def of(cls, job: Job, rows: Rows, labels: Labels, weights: Array | None) -> "ClassRows":
-        job.reserve(64 * rows.count * rows.width, f"LDA of {rows.count:,} x {rows.width:,} values")
+        job.reserve(cls.memory(rows), f"LDA of {rows.count:,} x {rows.width:,} values")
         rows.refuse_non_finite()
         block = job.backend.copy(rows.block(slice(0, rows.count), "float64"))
         shares = job.backend.zeros(rows.count) + (1 if weights is None else weights)

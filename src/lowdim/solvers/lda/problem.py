@@ -8,12 +8,19 @@ import numpy as np
 
 from lowdim.backends import CPU, Array, Precision, move
 from lowdim.backends.precision import wide_enough
-from lowdim.blocks.job import Job
-from lowdim.blocks.labels import Labels
+from lowdim.blocks.job import Job, MemoryLimitError
+from lowdim.blocks.labels import HELD_CODES_SHARE, Labels
 from lowdim.blocks.rows import Rows
 from lowdim.blocks.weights import check_total_weight
 from lowdim.solvers.lda import within
-from lowdim.solvers.lda.moments import Classes, ClassMoments, ClassRows, Detail, class_moments
+from lowdim.solvers.lda.moments import (
+    Classes,
+    ClassMoments,
+    ClassRows,
+    Detail,
+    class_moments,
+    moments_memory,
+)
 from lowdim.solvers.lda.within import Shrinkage, Within
 from lowdim.solvers.moments import SMALL_WORK, Mean, check_magnitudes
 
@@ -37,6 +44,26 @@ class LdaProblem:
     def _is_wide(self, count: int) -> bool:
         may_keep_rows = self.covariance_estimator is None and not self.rows.is_spread
         return 2 * count < self.rows.width and may_keep_rows
+
+    def enough_memory(self, earlier: Summary | None) -> float:
+        """A budget for `summarise` or `extend`. It reads the labels, but no rows."""
+        job, rows, labels = self.job, self.rows, self.labels
+        is_held = earlier is None or isinstance(earlier, ClassRows)
+        count = rows.count + (earlier.rows.shape[0] if isinstance(earlier, ClassRows) else 0)
+        if is_held and self._is_wide(count):
+            return ClassRows.memory(rows) + rows.pass_bytes
+        try:
+            codes = labels.encoded(job)[1]
+        except MemoryLimitError:  # too many classes to count
+            return moments_memory(rows.count, rows.width, self._detail)
+        classes = len(codes.classes)
+        needed: float = moments_memory(classes, rows.width, self._detail)
+        if self.covariance_estimator is not None:
+            parts = (move(codes.block(span), CPU) for span in labels.slices(job))
+            sizes = sum(np.bincount(part, minlength=classes) for part in parts)
+            needed = max(needed, _class_memory(rows, int(np.max(sizes))))
+        needed += rows.pass_bytes + 2 * classes * labels.work_bytes
+        return needed / (1 - HELD_CODES_SHARE)
 
     def _moments(self, dtype: Precision) -> ClassMoments:
         size = 8 * self.rows.width**2 * {"pooled": 1, "each": 10, "fourth": 30}[self._detail]
@@ -125,7 +152,7 @@ class LdaProblem:
         total = np.zeros((rows.width, rows.width))
         job, codes = self.labels.encoded(self.job.on(CPU))
         job = job.reserve(
-            (16 * rows.width + 16) * counts.max(),
+            _class_memory(rows, counts.max()),
             f"covariance_estimator, which takes a class of {counts.max():,.0f} rows at once,",
             "use shrinkage",
         )
@@ -136,6 +163,11 @@ class LdaProblem:
             total += share * _covariance(self.covariance_estimator, members)
             del members  # before the next class is read
         return move(total, self.job.backend)
+
+
+def _class_memory(rows: Rows, count: float) -> float:
+    """For a class of that many rows, and the copy that a covariance estimator makes."""
+    return float((16 * rows.width + 16) * count)
 
 
 def _covariance(estimator: Any, members: Array) -> Array:

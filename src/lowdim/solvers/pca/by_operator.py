@@ -20,6 +20,7 @@ def solve(problem: Problem) -> Axes:
     rows, backend, wanted = problem.rows, problem.backend, problem.wanted
     count = max(wanted, 1) if isinstance(wanted, int) else _FIRST_COUNT
     problem.with_room_for(count)
+    _plan(problem, count)  # refuses before the first pass
     moments = problem.column_moments()
     total, passes = moments.total, 1
     by_rows, size = problem.is_by_rows, problem.side

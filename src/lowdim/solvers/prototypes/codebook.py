@@ -73,6 +73,11 @@ class Codebook:
     def centres(self, rows: Rows) -> Array:
         return rows.backend.copy(rows.backend.narrow(self.prototypes, self._dtype(rows)))
 
+    @staticmethod
+    def pass_bytes(rows: Rows, count: int) -> int:
+        """A budget for a pass with `count` prototypes: two rows, and their distances from all."""
+        return rows.pass_bytes + 2 * (32 * count + 256)
+
     def blocks(self, job: Job, rows: Rows, extra_bytes: int = 0) -> Sequence[slice]:
         tiles = 32 * self.count if rows.stays_sparse else job.backend.group_bytes(self.count)
         entries = rows.width if self.unit_rows else rows.entries_per_row

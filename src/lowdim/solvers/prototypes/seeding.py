@@ -135,6 +135,13 @@ class Seeding:
         return centres
 
 
+def least_seeding_memory(rows: Rows, count: int) -> float:
+    """For the smallest pool. A larger one takes up to half of the budget."""
+    row_bytes = rows.entries_per_row * (16 if rows.stays_sparse else 8)
+    size = min(max(_SMALLEST_POOL, count), rows.count)
+    return size * (3 * row_bytes + TICKET_BYTES + bytes_per_row(count))
+
+
 def _seeds(
     job: Job,
     rows: Rows,
