@@ -23,8 +23,9 @@ def start_cluster(**options):
         )
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
+    """It ends with the module, because its scheduler would show in measurements of memory."""
     with warnings.catch_warnings(action="ignore"):
         started = start_cluster()
     yield started
