@@ -75,3 +75,35 @@ def test_a_copied_column_under_the_linear_kernel(model):
     for seed in range(10):
         X, variances = timestamp_twice(seed)
         assert_allclose(model.fit(X).eigenvalues_ / (len(X) - 1), variances, TOL["float32"])
+
+
+def with_total(parts, others):
+    """A float32 table of two parts, their rounded total and other columns, and its variances."""
+    base = np.column_stack([parts, others]).astype("float32")
+    mixing = np.eye(base.shape[1])
+    mixing = np.column_stack([mixing, mixing[:, 0] + mixing[:, 1]])
+    order = np.argsort(-base.astype("float64").std(axis=0))
+    return (base @ mixing).astype("float32"), true_variances(base[:, order], mixing[order])
+
+
+@pytest.mark.parametrize(
+    ("part", "other"), [(1e14, 1e10), (1e8, 10.0)], ids=["beside a large column", "in one solve"]
+)
+def test_the_rounding_of_a_total_hides_no_small_axis(part, other):
+    """The rounding is no axis either, though its variance is above the small columns'."""
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        parts = part * (1 + rng.uniform(size=(40, 2)) * [0.03, 0.01])
+        X, variances = with_total(parts, rng.normal(size=(40, 4)) * [other, 3, 2, 1])
+        found = PCA().fit(X).explained_variance_
+        assert_allclose(found[3:], variances[3:], TOL["float32"])
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_an_exact_total_keeps_its_part_in_the_small_axes(fit):
+    """That part is less than rounding could have made."""
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        parts = np.array([300_000, 0]) + rng.integers(30, size=(40, 2))
+        X, variances = with_total(parts, rng.normal(size=(40, 4)) * [1e14, 2e5, 3, 1])
+        assert_exact(FITS[fit](X), X, variances)

@@ -8,10 +8,16 @@ power method makes an axis's small entries exact too, which the projection depen
 from collections.abc import Callable
 from dataclasses import replace
 
-from lowdim.backends import Array
+from lowdim.backends import Array, backend_of
 from lowdim.backends.precision import EPS
 from lowdim.solvers.moments import ColumnMoments, Factor
-from lowdim.solvers.pca.axes import ARITHMETIC_SHARE, Axes, drop_rounding, input_rounding
+from lowdim.solvers.pca.axes import (
+    ARITHMETIC_SHARE,
+    Axes,
+    drop_rounding,
+    input_rounding,
+    rounding_gain,
+)
 from lowdim.solvers.pca.deflation import DeflatedScatter
 from lowdim.solvers.pca.problem import Problem
 from lowdim.solvers.pca.resolution import Level, level_of_matrix
@@ -47,12 +53,13 @@ def solve(
     xp = problem.backend.xp
     rank = min(problem.rank(moments), operator.size)
     values = problem.backend.zeros(0)
-    rounding = input_rounding(moments, problem.rows.dtype)
+    of_input = rounding = input_rounding(moments, problem.rows.dtype)
     while True:
         count = min(_lockable(problem, level, rounding * operator.live), rank - values.shape[0])
         estimates = xp.concat([values, level.values[:count]])
         operator = _lock(operator, level.vectors[:, :count], level.values[:count])
         values, leftovers = operator.split(moments.squares, estimates)
+        rounding = _rounding_left(operator.axes, of_input)
         operator = _retire_columns(operator, moments, rounding, leftovers)
         leftovers = leftovers * operator.live
         remainder = float(xp.sum(leftovers)) if values.shape[0] < rank else 0.0
@@ -92,22 +99,40 @@ def _lock(operator: DeflatedScatter, vectors: Array, values: Array) -> DeflatedS
     return replace(operator, axes=backend.xp.concat([operator.axes, axes], axis=1))
 
 
+def _rounding_left(axes: Array, rounding: Array) -> Array:
+    """What the columns' `rounding` R puts into each one's leftover: the diagonal of P R P."""
+    backend = backend_of(axes)
+    xp = backend.xp
+    of_scores = backend.inner(axes, axes * rounding[:, None])
+    through_scores = xp.sum(backend.matmul(axes, of_scores) * axes, axis=1)
+    inside = xp.sum(axes**2, axis=1)
+    # The terms cancel for a column within the axes, so their own error counts too.
+    return xp.abs(rounding * (1 - 2 * inside) + through_scores) + _SPANNED * rounding
+
+
 def _retire_columns(
     operator: DeflatedScatter, moments: ColumnMoments, rounding: Array, leftovers: Array
 ) -> DeflatedScatter:
-    """Leaves out the columns of which only rounding is left, which changes the rows by no more."""
-    backend = operator.backend
+    """Leaves out the columns of which only rounding is left, if it would disturb the next axes.
+
+    `rounding` is the input's, as it shows in the leftovers. A leftover below it may yet be exact,
+    as a copied column's is. Without that, the next axes would lean towards the null ones.
+    """
+    backend, squares = operator.backend, moments.squares
+    xp = backend.xp
     shares = operator.axes**2
-    outside = 1 - backend.xp.sum(shares, axis=1)
-
-    def with_axes(squares: Array) -> Array:
-        """A column's leftover has its own rounding, and that of the scores it is rid of."""
-        return squares + shares @ (squares @ shares)
-
-    of_arithmetic = ARITHMETIC_SHARE * with_axes(moments.squares)
-    of_input = outside * with_axes(rounding)
-    is_live = (outside > _SPANNED) & (leftovers > of_arithmetic + of_input)
-    return replace(operator, live=operator.live * backend.cast(is_live))
+    outside = 1 - xp.sum(shares, axis=1)
+    # A column's leftover has its own rounding, and that of the scores it is rid of.
+    of_arithmetic = ARITHMETIC_SHARE * (squares + shares @ (squares @ shares))
+    # The mean is rounded to float64, whatever the input's precision.
+    of_arithmetic += _rounding_left(operator.axes, input_rounding(moments, "float64"))
+    is_left = (operator.live > 0) & (outside > _SPANNED) & (leftovers > of_arithmetic)
+    is_real = is_left & (leftovers > of_arithmetic + rounding)
+    # A leftover L gives an axis of value l a squared entry of up to L / l, and so a rounding of
+    # R L / l. That must stay below l, down to the least value that the next level has to lock.
+    least = _LEAST_DEPTH * backend.peak(leftovers * backend.cast(is_real))
+    is_harmless = xp.sqrt(rounding_gain(moments) * rounding) * xp.sqrt(xp.abs(leftovers)) < least
+    return replace(operator, live=backend.cast(is_real | (is_left & is_harmless)))
 
 
 def _with_hidden_norm(

@@ -62,8 +62,8 @@ def judge(
             remainder = float(xp.sum(values[needed:]))
         else:
             remainder -= float(xp.sum(values[:needed]))
-        if smallest < MOST_ROUNDING * total and _may_be_rounding(problem, smallest, moments):
-            return "needs a root"
+    if smallest < MOST_ROUNDING * total and _may_be_rounding(problem, smallest, moments):
+        return "needs a root"
     if problem.tol * min(smallest, remainder) >= level.floor:
         return "resolved"
     is_nearly = problem.tol * smallest >= level.floor and _REMAINDER_TOL * remainder >= level.floor
