@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import cache
+from itertools import count
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from libraries import LIBRARIES
 from spies import solver  # noqa: F401  (a fixture)
 
+from lowdim.blocks import parameters
 from lowdim.estimators.base import Estimator
 
 settings.register_profile(
@@ -65,6 +67,17 @@ def chosen_device(request):
         Estimator._placement = lambda self: replace(placement(self), device=self.device or "cuda")
     yield
     Estimator._placement = placement
+
+
+@pytest.fixture(autouse=True)
+def repeatable_fits(monkeypatch):
+    """Fits without a `random_state` differ from each other, but not from one run to the next."""
+    seeds, generator = count(), parameters.random_generator
+    monkeypatch.setattr(
+        parameters,
+        "random_generator",
+        lambda seed: generator([1, next(seeds)] if seed is None else seed),
+    )
 
 
 @pytest.fixture(params=["float32", "float64"], scope="session")

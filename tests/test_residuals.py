@@ -62,7 +62,7 @@ def a_rare_feature(rng):
 def isolated_rows(rng):
     X = rng.standard_normal((SIZE, 2))
     X[[9, 1500]] = [[100, 0], [0, -80]]
-    model = KernelPCA(4, kernel="rbf", gamma=0.1, n_landmarks=100)
+    model = KernelPCA(4, kernel="rbf", gamma=0.1, n_landmarks=45)
     return X, model, oracles.centre(oracles.kernel(X, gamma=0.1))
 
 

@@ -28,6 +28,8 @@ from lowdim.solvers.moments import Sum
 _MOST_GROWTH = 335
 # For the number of a class: in int32, and again as an index.
 _CODE_BYTES = 12
+# For a label, where its array library does not tell.
+_NUMBER_BYTES = 8
 # A refusal counts the classes, and has room for some thousands however low the limit is.
 _COUNTING_LIMIT = 2**20
 
@@ -302,7 +304,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
             def of_batch(job: Job, batch: Rows) -> Array:
                 return _named(self.classes_, move(_codes(model, job, batch), rows.home))
 
-            return in_batches(job, rows, of_batch, _CODE_BYTES + self.classes_.dtype.itemsize)
+            label_bytes = getattr(self.classes_, "itemsize", _NUMBER_BYTES)
+            return in_batches(job, rows, of_batch, _CODE_BYTES + label_bytes)
 
         return self._placement().run(rows, labels)
 
