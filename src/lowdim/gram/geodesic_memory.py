@@ -78,13 +78,16 @@ class GeodesicMemory:
 
     def enough(self, edges: int, dtype: Precision) -> float:
         """For all steps of a fit with that many edges."""
+        return max(self._steps(edges, dtype))
+
+    def _steps(self, edges: int, dtype: Precision) -> tuple[float, float]:
+        """What it takes to build the graph, and to hold the distances."""
         to_build = self.building(edges) + self.least_search
-        return max(to_build, self.holding(edges, dtype) + self.least_solver)
+        return to_build, self.holding(edges, dtype) + self.least_solver
 
     def check(self, job: Job, edges: int, dtype: Precision) -> None:
         """Refuse a fit with that many edges, unless all of its steps have room."""
-        to_build = self.building(edges) + self.least_search
-        to_hold = self.holding(edges, dtype) + self.least_solver
+        to_build, to_hold = self._steps(edges, dtype)
         if to_build > to_hold:
             remedy = f"lower {'radius' if self.has_radius else 'n_neighbors'}"
             job.reserve(to_build, f"A graph of {edges:,} edges between neighbours", remedy)

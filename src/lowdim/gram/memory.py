@@ -22,12 +22,12 @@ from lowdim.gram.request import Request
 from lowdim.gram.tiling import task_memory
 from lowdim.solvers.davidson import BlockShape
 from lowdim.solvers.pca.memory import enough_to_solve
-from lowdim.solvers.spectrum import dense_memory
+from lowdim.solvers.spectrum import DENSE_MARGIN, dense_memory
 
 # For each component, in the shortest blocks of scores.
 _SCORE_BYTES = 256
 # Of the budget: the most that a dense solution may take where there is a choice.
-_DENSE_SHARE = 1 / 1.4
+_DENSE_SHARE = 1 / DENSE_MARGIN
 
 
 def stand_in(is_given: bool, sparse: bool) -> Kernel:

@@ -17,7 +17,7 @@ from lowdim.solvers.centred_rows import CentredRows
 from lowdim.solvers.moments import column_moments
 from lowdim.solvers.pca.model import LinearInverse
 from lowdim.solvers.ridge import solve_dense, solve_iteratively
-from lowdim.solvers.spectrum import dense_memory
+from lowdim.solvers.spectrum import DENSE_MARGIN, dense_memory
 
 COLUMNS_AT_ONCE = 64
 
@@ -78,7 +78,7 @@ class Preimage:
     def _prefers_dense(self, job: Job, matrix: KernelMatrix, rows: Rows) -> bool:
         if not (matrix.kernel.definite and self.alpha > 0):
             return True
-        fits = 1.4 * dense_system_memory(rows) <= job.budget
+        fits = DENSE_MARGIN * dense_system_memory(rows) <= job.budget
         return fits and rows.count < 15 * (matrix.cost + 4 * rows.width)
 
     def _iterate(self, job: Job, matrix: KernelMatrix, targets: CentredRows, out: Array) -> None:

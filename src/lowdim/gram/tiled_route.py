@@ -19,7 +19,7 @@ from lowdim.gram.tiling import task_memory
 from lowdim.solvers.davidson import MOST_PASSES, BlockShape, davidson, narrow_width
 from lowdim.solvers.operators import Centred, center_columns
 from lowdim.solvers.signs import signs
-from lowdim.solvers.spectrum import Spectrum, dense_memory, dense_spectrum
+from lowdim.solvers.spectrum import DENSE_MARGIN, Spectrum, dense_memory, dense_spectrum
 
 if TYPE_CHECKING:
     from lowdim.blocks.cluster.crew import Crew
@@ -91,7 +91,9 @@ class _TiledRoute(Request):
     def _solve(self) -> _Solution:
         size, count = self.rows.count, self.count
         # A user's own matrix is not to be copied, unless it is tiny or that cannot be helped.
-        may_hold = self.method != "streamed" and 1.4 * dense_memory(size) <= self.job.budget
+        may_hold = (
+            self.method != "streamed" and DENSE_MARGIN * dense_memory(size) <= self.job.budget
+        )
         if count is None or 3 * count > size:
             return self._dense()
         dense_size = self.job.backend.dense_size

@@ -8,6 +8,9 @@ from lowdim.backends import Array, Backend, backend_of
 from lowdim.backends.caller import warn
 from lowdim.solvers.operators import Operator, rounding_floor, zero_level
 
+#: Where there is a choice, a dense solution needs this many times its memory, for the steps beside.
+DENSE_MARGIN = 1.4
+
 
 @dataclass(frozen=True)
 class Spectrum:

@@ -3,7 +3,7 @@
 from lowdim.solvers.pca import by_operator, by_scatter
 from lowdim.solvers.pca.axes import Axes
 from lowdim.solvers.pca.by_factor import extend
-from lowdim.solvers.pca.problem import Problem
+from lowdim.solvers.pca.problem import Problem, are_many_axes
 from lowdim.solvers.pca.resolution import is_worth_iterating
 
 __all__ = ["Axes", "Problem", "extend", "solve"]
@@ -22,7 +22,7 @@ def _prefers_operator(problem: Problem) -> bool:
     rows, wanted = problem.rows, problem.wanted
     short, long = problem.side, rows.count + rows.width - problem.side
     count = wanted if isinstance(wanted, int) else short // 8
-    if wanted == "mle" or 4 * count + 32 >= short:
+    if wanted == "mle" or are_many_axes(count, short):
         return False
     if 1.2 * by_scatter.memory(short) > problem.job.budget:
         return True

@@ -29,13 +29,19 @@ from lowdim.solvers.pca.resolution import Level, is_graded, judge, try_scatter
 _MOST_GROWTH = 1e5
 
 
+def factor_memory(height: int, width: int) -> int:
+    """Bytes for a factor of that shape, and its copies while it is merged and solved."""
+    return 96 * height * width
+
+
 def extend(problem: Problem, earlier: Scatter | Factor | None) -> Axes:
     """The axes of the rows that `earlier` sums up and of the problem's own, together."""
     rows, width = problem.rows, problem.rows.width
     held = width if isinstance(earlier, Scatter) else earlier.root.shape[0] if earlier else 0
     height = min(width, held + rows.count + 1)
     purpose = f"partial_fit, which keeps a {height:,} x {width:,} factor,"
-    job = problem.job.reserve(96 * height * width, purpose, "pass all rows to fit, as a memory map")
+    remedy = "pass all rows to fit, as a memory map"
+    job = problem.job.reserve(factor_memory(height, width), purpose, remedy)
     factor = rows.reduce(job, _factor, problem.weights, size=8 * width**2)
     if isinstance(earlier, Scatter):
         earlier = Factor(earlier.mean, root_of(earlier.matrix()))

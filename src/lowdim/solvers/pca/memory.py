@@ -5,7 +5,9 @@ from lowdim.blocks.refusals import beside_optional
 from lowdim.blocks.rows import Rows
 from lowdim.solvers.davidson import BlockShape
 from lowdim.solvers.pca import by_scatter
+from lowdim.solvers.pca.by_factor import factor_memory
 from lowdim.solvers.pca.component_count import Wanted
+from lowdim.solvers.pca.problem import are_many_axes, axes_memory
 
 
 def enough_to_solve(job: Job, rows: Rows, wanted: Wanted) -> float:
@@ -13,8 +15,8 @@ def enough_to_solve(job: Job, rows: Rows, wanted: Wanted) -> float:
     side = rows.width if rows.is_spread else min(rows.count, rows.width)
     count = max(wanted, 1) if isinstance(wanted, int) else side
     matrix = by_scatter.memory(side)
-    by_matrix = max(matrix, matrix / 2 + _axes_memory(rows, count) + rows.pass_bytes)
-    if wanted == "mle" or (isinstance(wanted, int) and 4 * count + 32 >= side):
+    by_matrix = max(matrix, matrix / 2 + axes_memory(rows, count) + rows.pass_bytes)
+    if wanted == "mle" or (isinstance(wanted, int) and are_many_axes(count, side)):
         return by_matrix
 
     step = job.backend.vector_step("float64")
@@ -32,8 +34,4 @@ def enough_to_extend(rows: Rows, earlier_rows: int, wanted: Wanted) -> float:
     """For a batch of `partial_fit`. Each batch adds a row to the factor, for its mean."""
     height = min(rows.width, 2 * earlier_rows + rows.count + 1)
     count = wanted if isinstance(wanted, int) else height
-    return max(96 * height * rows.width, _axes_memory(rows, count)) + rows.pass_bytes
-
-
-def _axes_memory(rows: Rows, count: int) -> int:
-    return 8 * rows.width * (4 * count + 12)
+    return max(factor_memory(height, rows.width), axes_memory(rows, count)) + rows.pass_bytes

@@ -50,7 +50,7 @@ class Problem:
     def with_room_for(self, count: int) -> "Problem":
         """Sets aside the column moments, and the working copies of `count` axes."""
         purpose = f"PCA with {count:,} components of {self.rows.width:,} features"
-        return self.reserve(8 * self.rows.width * (4 * count + 12), purpose)
+        return self.reserve(axes_memory(self.rows, count), purpose)
 
     def column_moments(self) -> ColumnMoments:
         """One pass."""
@@ -151,3 +151,13 @@ class Problem:
             filler = filler - backend.matmul(directions, backend.inner(directions, filler))
             filler = backend.lapack("qr", filler)[0]
         return backend.xp.concat([directions, filler], axis=1)
+
+
+def axes_memory(rows: Rows, count: int) -> int:
+    """Bytes for the column moments, and the working copies of `count` axes."""
+    return 8 * rows.width * (4 * count + 12)
+
+
+def are_many_axes(count: int, side: int) -> bool:
+    """Whether an iterative search for them would span most of a matrix of that side."""
+    return 4 * count + 32 >= side
